@@ -1,0 +1,7 @@
+/// All that a host needs.
+#pragma once
+
+#include <backplane/half.hpp>
+#include <backplane/log.hpp>
+#include <backplane/ops.hpp>
+#include <backplane/registry.hpp>

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <backplane/handle.hpp>
+#include <cstdint>
+
+namespace backplane {
+
+class Device;
+
+/// Bytes of device memory. Dropping a buffer that queued work still uses is safe.
+class BACKPLANE_API Buffer : public detail::Handle<Buffer> {
+ public:
+  Device device() const;
+  std::uint64_t size() const;
+  /// A part of this buffer, which shares its memory and keeps it alive.
+  Buffer slice(std::uint64_t offset, std::uint64_t bytes) const;
+};
+
+}  // namespace backplane

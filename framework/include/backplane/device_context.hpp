@@ -1,0 +1,93 @@
+#pragma once
+
+#include <backplane/abi.h>
+
+#include <backplane/device_info.hpp>
+#include <backplane/error.hpp>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+namespace backplane {
+
+using Address = bp_address;
+
+enum class CopyDirection : std::int32_t {
+  to_device = BP_COPY_TO_DEVICE,
+  to_host = BP_COPY_TO_HOST,
+  on_device = BP_COPY_ON_DEVICE,
+};
+
+/// An op prepared for certain operands. It is destroyed after its launches have ended, and before
+/// its context.
+class Kernel {
+ public:
+  Kernel() = default;
+  Kernel(const Kernel&) = delete;
+  Kernel& operator=(const Kernel&) = delete;
+  virtual ~Kernel() = default;
+
+  /// Device memory that each launch needs.
+  virtual std::uint64_t scratch_bytes() const { return 0; }
+  virtual void launch(bp_queue queue, const bp_launch& arguments) = 0;
+};
+
+/// One opened device, in raw handles. A backend derives from it, and so does the framework's
+/// view of a plugin; the object itself never crosses a library boundary.
+///
+/// Each member is the call of the same name in abi.h, which states its contract; a failure is a
+/// thrown `Error`. Override only what the hardware does: the framework stands in for the rest.
+class DeviceContext {
+ public:
+  DeviceContext() = default;
+  DeviceContext(const DeviceContext&) = delete;
+  DeviceContext& operator=(const DeviceContext&) = delete;
+  virtual ~DeviceContext() = default;
+
+  virtual void* allocate(std::uint64_t bytes) = 0;
+  virtual void deallocate(void* memory) noexcept = 0;
+  virtual void copy(bp_queue queue, CopyDirection direction, Address dst, Address src,
+                    std::uint64_t bytes) = 0;
+
+  // Queues: all of these eight, or none.
+  virtual bp_queue queue_create() { lacks("queues"); }
+  virtual void queue_destroy(bp_queue /*queue*/) noexcept {}
+  virtual void queue_wait(bp_queue /*queue*/, bp_fence /*fence*/) { lacks("queues"); }
+  virtual bp_fence fence_create(bool /*timed*/) { lacks("queues"); }
+  virtual void fence_destroy(bp_fence /*fence*/) noexcept {}
+  virtual void fence_record(bp_queue /*queue*/, bp_fence /*fence*/) { lacks("queues"); }
+  virtual bool fence_query(bp_fence /*fence*/) { lacks("queues"); }
+  virtual void fence_wait(bp_fence /*fence*/) { lacks("queues"); }
+
+  virtual double fence_elapsed(bp_fence /*from*/, bp_fence /*to*/) { lacks("timed events"); }
+  virtual bp_queue queue_import(void* /*native*/) { lacks("native streams to wrap"); }
+
+  virtual void memset(bp_queue /*queue*/, Address /*dst*/, std::uint8_t /*value*/,
+                      std::uint64_t /*bytes*/) {
+    lacks("memset");
+  }
+  virtual void* host_allocate(std::uint64_t /*bytes*/) { lacks("pinned memory"); }
+  virtual void host_deallocate(void* /*memory*/) noexcept {}
+  virtual MemoryInfo memory_info() { lacks("memory figures"); }
+  /// Both contexts are of this one's class, and one of them is this one.
+  virtual void copy_peer(bp_queue /*queue*/, DeviceContext& /*dst_context*/, Address /*dst*/,
+                         DeviceContext& /*src_context*/, Address /*src*/, std::uint64_t /*bytes*/) {
+    lacks("peer copies");
+  }
+  virtual Address memory_import(void* /*native*/, std::uint64_t /*bytes*/) {
+    lacks("native memory to wrap");
+  }
+
+  /// Throws `unsupported` to decline. Plugins override `sdk::Context::prepare` instead.
+  virtual std::unique_ptr<Kernel> prepare_kernel(const bp_op& /*op*/) { lacks("ops"); }
+
+  virtual const void* extension(const char* /*name*/) noexcept { return nullptr; }
+  virtual void thread_idle() noexcept {}
+
+ protected:
+  [[noreturn]] static void lacks(const char* what) {
+    throw Error(ErrorCode::unsupported, std::string("the backend has no ") + what);
+  }
+};
+
+}  // namespace backplane

@@ -1,0 +1,4 @@
+#pragma once
+
+/// Marks what libbackplane exports.
+#define BACKPLANE_API __attribute__((visibility("default")))
