@@ -18,7 +18,7 @@ struct DeviceOption {
   /// The backend's own options, spelt as text: {"threads", "2"}, {"tensor_cores", "true"}.
   std::map<std::string, std::string> options{};
 
-  /// Reads "cuda", "cuda:1" or "cuda:local_rank". Throws `invalid_config` on anything else.
+  /// Reads "cuda" or "cuda:1". Throws `invalid_config` on anything else.
   BACKPLANE_API static DeviceOption parse(std::string_view text);
 
   bool operator==(const DeviceOption&) const = default;

@@ -64,8 +64,10 @@ class BACKPLANE_API Registry {
   Explanation explain(std::string_view selector = {}, std::string_view profile = {}) const;
 
   /// Every backend that was found. Loads those that are neither shadowed nor denied.
-  std::vector<BackendInfo> backends() const;
-  std::vector<std::filesystem::path> search_path() const;
+  std::vector<BackendInfo> backends(std::string_view profile = {}) const;
+  /// The backend that has this name. Loads no other. Throws `unavailable` if there is none.
+  BackendInfo backend(std::string_view name, std::string_view profile = {}) const;
+  std::vector<std::filesystem::path> search_path(std::string_view profile = {}) const;
 
   /// Loads a plugin file now, ahead of any other of its name, and returns that name.
   std::string load(const std::filesystem::path& file);

@@ -1,0 +1,80 @@
+find_package(Threads REQUIRED)
+find_package(Boost 1.74 REQUIRED CONFIG)
+find_package(spdlog REQUIRED)
+find_package(tomlplusplus REQUIRED)
+
+add_library(backplane SHARED
+  src/config/config.cpp
+  src/config/selector.cpp
+  src/config/settings.cpp
+  src/config/size.cpp
+  src/config/source_text.cpp
+  src/config/toml_reader.cpp
+  src/core/log.cpp
+  src/core/object.cpp
+  src/core/process.cpp
+  src/core/text.cpp
+  src/device/abi_call.cpp
+  src/device/device.cpp
+  src/device/device_state.cpp
+  src/device/open_devices.cpp
+  src/device/physical_device.cpp
+  src/device/plugin_context.cpp
+  src/memory/allocator.cpp
+  src/memory/arena.cpp
+  src/memory/block.cpp
+  src/memory/block_cache.cpp
+  src/memory/buffer.cpp
+  src/memory/tensor.cpp
+  src/memory/views.cpp
+  src/ops/fallback.cpp
+  src/ops/plan.cpp
+  src/ops/run.cpp
+  src/ops/signature.cpp
+  src/ops/tensor_transfer.cpp
+  src/ops/validate.cpp
+  src/registry/backend_options.cpp
+  src/registry/catalog.cpp
+  src/registry/discovery.cpp
+  src/registry/plugin.cpp
+  src/registry/registry.cpp
+  src/registry/selection.cpp
+  src/stream/event.cpp
+  src/stream/execute.cpp
+  src/stream/marker.cpp
+  src/stream/progress.cpp
+  src/stream/stream.cpp
+  src/stream/submit.cpp
+  src/stream/transfer.cpp
+  src/stream/worker.cpp)
+add_library(Backplane::backplane ALIAS backplane)
+
+target_compile_features(backplane PUBLIC cxx_std_20)
+target_include_directories(backplane
+  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE src)
+
+# Boost, spdlog and toml++ are compiled in from their headers, and the version script hides them:
+# a host may use other versions, or have none.
+target_include_directories(backplane SYSTEM PRIVATE
+  $<TARGET_PROPERTY:spdlog::spdlog,INTERFACE_INCLUDE_DIRECTORIES>
+  $<TARGET_PROPERTY:tomlplusplus::tomlplusplus,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(backplane PRIVATE BOOST_DLL_USE_STD_FS FMT_HEADER_ONLY)
+target_link_libraries(backplane PRIVATE Boost::headers Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(backplane PRIVATE
+  "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/backplane.map"
+  "LINKER:-Bsymbolic-functions"
+  "LINKER:-z,nodelete")
+set_target_properties(backplane PROPERTIES
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/backplane.map
+  # These sources are small and share their headers, so batches compile several times faster.
+  UNITY_BUILD ${BACKPLANE_UNITY_BUILD}
+  UNITY_BUILD_BATCH_SIZE 11)
+set_source_files_properties(src/config/toml_reader.cpp src/core/log.cpp PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON)
+
+install(TARGETS backplane EXPORT BackplaneTargets)
+install(DIRECTORY include/ TYPE INCLUDE)

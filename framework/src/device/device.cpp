@@ -1,0 +1,85 @@
+#include <backplane/device.hpp>
+
+#include "core/text.hpp"
+#include "memory/arena_state.hpp"
+#include "memory/buffer_state.hpp"
+
+namespace backplane {
+
+using detail::Access;
+using detail::BufferState;
+using detail::DeviceState;
+using detail::state_of;
+
+const std::string& Device::id() const { return state_of(*this).id(); }
+const DeviceInfo& Device::info() const { return state_of(*this).info(); }
+const DeviceOption& Device::option() const { return state_of(*this).plan().option; }
+const Explanation& Device::explanation() const { return state_of(*this).explanation; }
+
+Stream Device::stream(int index) const {
+  return Access::handle<Stream>(state_of(*this).stream(index));
+}
+Stream Device::wrap_stream(void* native) const {
+  return Access::handle<Stream>(state_of(*this).wrap_stream(native));
+}
+Arena Device::arena(std::string_view name) const {
+  return Access::handle<Arena>(state_of(*this).arena(name));
+}
+
+void Device::synchronize() const {
+  std::optional<Error> first;
+  std::string others;
+  for (detail::StreamState* stream : state_of(*this).streams()) {
+    try {
+      Access::handle<Stream>(*stream).synchronize();
+    } catch (const Error& error) {
+      if (!first) {
+        first = error;
+      } else if (std::string_view(first->what()) != error.what()) {
+        others += detail::cat("; and on ", stream->name(), ": ", error.what());
+      }
+    }
+  }
+  if (first) detail::fail(first->code(), first->what(), others);
+}
+
+HostBuffer Device::allocate_host(std::uint64_t bytes) const {
+  DeviceState& device = state_of(*this);
+  return BufferState::make<HostBuffer>(
+      device, bytes == 0 ? nullptr : device.host_memory().allocate(bytes, nullptr), 0, bytes);
+}
+
+Buffer Device::wrap(void* native, std::uint64_t bytes, std::shared_ptr<void> owner) const {
+  DeviceState& device = state_of(*this);
+  if (bytes == 0) return BufferState::make<Buffer>(device, nullptr, 0, 0);
+  if (native == nullptr)
+    detail::refuse(device.id(), ": cannot wrap ", bytes, " bytes at a null address");
+  const Address address = device.context().memory_import(native, bytes);
+  return BufferState::make<Buffer>(device, device.memory().wrap(address, bytes, std::move(owner)),
+                                   0, bytes);
+}
+
+MemoryInfo Device::memory_info() const {
+  DeviceState& device = state_of(*this);
+  if (device.context().table().memory_info != nullptr) return device.context().memory_info();
+  const std::uint64_t total = device.info().memory_total;
+  return {total - std::min(total, device.memory().stats().reserved), total};
+}
+
+MemoryStats Device::memory_stats() const { return state_of(*this).memory().stats(); }
+
+void Device::trim() const {
+  DeviceState& device = state_of(*this);
+  device.memory().trim(false);
+  device.host_memory().trim(false);
+}
+
+std::uint64_t Device::seed() const { return state_of(*this).take_random_blocks(0).seed; }
+void Device::set_seed(std::uint64_t seed) const { state_of(*this).set_seed(seed); }
+std::uint64_t Device::fallback_count() const { return state_of(*this).fallback_count.load(); }
+
+const void* Device::extension(const char* name) const {
+  return name == nullptr ? nullptr : state_of(*this).context().extension(name);
+}
+
+}  // namespace backplane

@@ -1,0 +1,160 @@
+#include "device/device_state.hpp"
+
+#include "core/text.hpp"
+#include "device/open_devices.hpp"
+#include "memory/arena_state.hpp"
+#include "ops/plan_cache.hpp"
+
+namespace backplane::detail {
+
+constexpr std::size_t max_streams = 1024;
+
+DeviceState::DeviceState(DevicePlan plan)
+    : plan_(std::move(plan)),
+      id_(to_string(plan_.option)),
+      context_(*plan_.table, plan_.option.index, plan_.info, plan_.option_values),
+      fences_(context_),
+      memory_(device_source()),
+      host_memory_(host_source()),
+      plans_(std::make_unique<PlanCache>()),
+      random_{plan_.option.seed.value_or(0), 0} {
+  add_open_device(*this);
+}
+
+/// During exit the backend's own state may be gone already, so the system reclaims the device.
+void DeviceState::dispose() noexcept {
+  if (!is_exiting()) delete this;
+}
+
+DeviceState::~DeviceState() {
+  remove_open_device(*this);
+  arenas_.clear();
+  for (const auto& stream : streams_) stream->shut_down();
+  plans_.reset();
+  memory_.trim(true);
+  host_memory_.trim(true);
+  streams_.clear();
+  for (const auto* queues : {&queues_, &wrapped_queues_}) {
+    for (const Queue& queue : *queues) context_.queue_destroy(queue.handle);
+  }
+}
+
+Allocator::Source DeviceState::device_source() {
+  const auto reclaim = [this] {
+    for (const Ref<DeviceState>& other : open_devices()) {
+      if (other != this && &other->context_.physical() == &context_.physical())
+        other->memory_.trim(true);
+    }
+  };
+  return {.name = id_,
+          .allocate = [this](std::uint64_t bytes) { return context_.allocate(bytes); },
+          .deallocate = [this](void* memory) { context_.deallocate(memory); },
+          .reclaim_elsewhere = reclaim,
+          .alignment = info().alignment,
+          .splits_blocks = info().splits_blocks,
+          .max_allocation = info().max_allocation,
+          .total = info().memory_total,
+          .limit = plan_.option.memory_limit};
+}
+
+Allocator::Source DeviceState::host_source() {
+  const auto reclaim = [] {
+    for (const Ref<DeviceState>& device : open_devices()) device->host_memory_.trim(false);
+  };
+  return {.name = "the host memory of " + id_,
+          .allocate = [this](std::uint64_t bytes) { return context_.host_allocate(bytes); },
+          .deallocate = [this](void* memory) { context_.host_deallocate(memory); },
+          .reclaim_elsewhere = reclaim};
+}
+
+void DeviceState::check_stream_limit() const {
+  if (streams_.size() == max_streams) refuse(id_, ": a device is limited to 1,024 streams");
+}
+
+Queue* DeviceState::next_queue() {
+  if (!context_.has_queues()) return nullptr;
+  if (queues_.size() < info().queue_count) {
+    bp_queue handle = context_.queue_create();
+    queues_.emplace_back().handle = handle;
+    queues_.back().is_shared = queues_.size() == info().queue_count;
+  }
+  return &queues_.back();
+}
+
+StreamState& DeviceState::add_stream(const std::string& name, Queue* queue, bool is_direct) {
+  return *streams_.emplace_back(
+      std::make_unique<StreamState>(*this, cat(id_, " ", name), queue, is_direct));
+}
+
+StreamState& DeviceState::stream(int index) {
+  if (index < 0 || static_cast<std::size_t>(index) >= max_streams) {
+    refuse(id_, " has no stream ", index,
+           ": a device is limited to 1,024 streams, numbered from 0");
+  }
+  const std::lock_guard lock(mutex_);
+  StreamState*& stream = numbered_streams_[index];
+  if (stream == nullptr) {
+    check_stream_limit();
+    stream = &add_stream(cat("stream ", index), next_queue(), context_.has_queues() || index == 0);
+  }
+  return *stream;
+}
+
+StreamState& DeviceState::wrap_stream(void* native) {
+  const std::lock_guard lock(mutex_);
+  if (const auto known = wrapped_streams_.find(native); known != wrapped_streams_.end())
+    return *known->second;
+  check_stream_limit();
+  bp_queue handle = context_.queue_import(native);
+  wrapped_queues_.emplace_back().handle = handle;
+  StreamState& stream = add_stream("wrapped stream", &wrapped_queues_.back(), true);
+  stream.enter_native({});
+  return *(wrapped_streams_[native] = &stream);
+}
+
+std::vector<StreamState*> DeviceState::streams() {
+  const std::lock_guard lock(mutex_);
+  std::vector<StreamState*> result;
+  result.reserve(streams_.size());
+  for (const auto& stream : streams_) result.push_back(stream.get());
+  return result;
+}
+
+ArenaState& DeviceState::arena(std::string_view name) {
+  const std::lock_guard lock(mutex_);
+  if (const auto known = arenas_.find(name); known != arenas_.end()) return *known->second;
+  const std::string key(name);
+  const auto size = plan_.arena_sizes.find(key);
+  auto made =
+      std::make_unique<ArenaState>(*this, key, size == plan_.arena_sizes.end() ? 0 : size->second);
+  return *(arenas_[key] = std::move(made));
+}
+
+DeviceState& DeviceState::cpu() {
+  std::unique_lock lock(mutex_);
+  if (cpu_) return state_of(cpu_);
+  lock.unlock();
+  const Device opened = plan_.open_cpu();
+  lock.lock();
+  if (!cpu_) cpu_ = opened;
+  return state_of(cpu_);
+}
+
+void DeviceState::refuse_foreign(std::string_view role, const DeviceState& owner) const {
+  refuse(role, " belongs to ", owner.id_ == id_ ? "another open of " : "", owner.id_, ", not to ",
+         owner.id_ == id_ ? "this one" : id_, "; only Stream::copy and events cross devices");
+}
+
+DeviceState::RandomRange DeviceState::take_random_blocks(std::uint64_t count) {
+  const std::lock_guard lock(mutex_);
+  const RandomRange range = random_;
+  random_.first_block += count;
+  return range;
+}
+
+void DeviceState::set_seed(std::uint64_t seed) {
+  const std::lock_guard lock(mutex_);
+  random_ = {seed, 0};
+}
+
+}  // namespace backplane::detail

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <backplane/device.hpp>
+#include <deque>
+#include <map>
+
+#include "device/plugin_context.hpp"
+#include "memory/allocator.hpp"
+#include "stream/stream_state.hpp"
+
+namespace backplane::detail {
+
+struct ArenaState;
+class PlanCache;
+
+enum class FallbackPolicy { allow, warn, error };
+
+/// All that the registry has decided about one open.
+struct DevicePlan {
+  const bp_backend* table = nullptr;
+  DeviceInfo info;
+  DeviceOption option;                     ///< With the values in effect.
+  std::vector<std::string> option_values;  ///< In the order of the table's options.
+  FallbackPolicy fallback = FallbackPolicy::warn;
+  std::map<std::string, std::uint64_t> arena_sizes;
+  std::function<Device()> open_cpu;  ///< Empty for the CPU backend itself.
+};
+
+/// What a `Device` points to. Any thread may use it.
+class DeviceState final : public Object {
+ public:
+  explicit DeviceState(DevicePlan plan);
+  ~DeviceState() override;
+
+  const std::string& id() const { return id_; }
+  const DeviceInfo& info() const { return plan_.info; }
+  const DevicePlan& plan() const { return plan_; }
+  PluginContext& context() { return context_; }
+  FencePool& fences() { return fences_; }
+  Allocator& memory() { return memory_; }
+  Allocator& host_memory() { return host_memory_; }
+  PlanCache& plans() { return *plans_; }
+
+  StreamState& stream(int index);
+  StreamState& wrap_stream(void* native);
+  std::vector<StreamState*> streams();
+  ArenaState& arena(std::string_view name);
+  /// The CPU device that runs what this one declines, opened on first use.
+  DeviceState& cpu();
+
+  /// Where a region starts: its address, or without pointers its offset in its allocation.
+  std::uint64_t position(const Region& region) const {
+    const Address address = region.address();
+    return address.offset +
+           (info().has_pointers ? reinterpret_cast<std::uintptr_t>(address.memory) : 0);
+  }
+  bool spans_overlap(const Region& a, const Region& b) const {
+    if (a.block == nullptr || b.block == nullptr) return false;
+    if (!info().has_pointers && a.block->address.memory != b.block->address.memory) return false;
+    return position(a) < position(b) + b.bytes && position(b) < position(a) + a.bytes;
+  }
+  /// Says that `role` belongs to `owner`, and not to this device.
+  [[noreturn]] void refuse_foreign(std::string_view role, const DeviceState& owner) const;
+
+  struct RandomRange {
+    std::uint64_t seed, first_block;
+  };
+  RandomRange take_random_blocks(std::uint64_t count);
+  void set_seed(std::uint64_t seed);
+
+  Explanation explanation;  ///< Set before any handle is given out.
+  std::atomic<std::uint64_t> fallback_count{0};
+
+ private:
+  void dispose() noexcept override;
+  Allocator::Source device_source();
+  Allocator::Source host_source();
+  StreamState& add_stream(const std::string& name, Queue* queue, bool is_direct);
+  void check_stream_limit() const;
+  Queue* next_queue();
+
+  const DevicePlan plan_;
+  const std::string id_;
+  PluginContext context_;
+  FencePool fences_;
+  Allocator memory_;
+  Allocator host_memory_;
+  std::unique_ptr<PlanCache> plans_;
+
+  std::mutex mutex_;
+  std::deque<Queue> queues_;
+  std::deque<Queue> wrapped_queues_;
+  std::vector<std::unique_ptr<StreamState>> streams_;
+  std::map<int, StreamState*> numbered_streams_;
+  std::map<void*, StreamState*> wrapped_streams_;
+  std::map<std::string, std::unique_ptr<ArenaState>, std::less<>> arenas_;
+  Device cpu_;
+  RandomRange random_{};
+};
+
+inline DeviceState& state_of(const Device& device) { return Access::get<DeviceState>(device); }
+
+}  // namespace backplane::detail

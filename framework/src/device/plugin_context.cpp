@@ -1,0 +1,205 @@
+#include "device/plugin_context.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cstdlib>
+#include <thread>
+
+#include "core/checked.hpp"
+#include "device/abi_call.hpp"
+
+namespace backplane::detail {
+
+std::unique_lock<std::mutex> PluginContext::serialise() {
+  return serialised_ ? std::unique_lock(physical_.calls()) : std::unique_lock<std::mutex>();
+}
+
+template <class Call, class... Arguments>
+void PluginContext::call(Call* slot, const char* what, Arguments... arguments) {
+  if (slot == nullptr) fail(ErrorCode::unsupported, prefix_, "the backend has no ", what);
+  check_not_lost();
+  CallError error;
+  const auto lock = serialise();
+  const bp_code code = slot(context_, arguments..., error.get());
+  if (code == BP_OK) [[likely]]
+    return;
+  if (code == BP_DEVICE_LOST) {
+    lose(error.to_error(code, prefix_).what());
+    check_not_lost();
+  }
+  throw error.to_error(code, prefix_);
+}
+
+class PluginContext::PluginKernel final : public Kernel {
+ public:
+  PluginKernel(PluginContext& owner, const bp_op& op) : owner_(owner) {
+    owner_.call(owner_.table_.prepare, "ops", &op, &kernel_, &scratch_bytes_);
+  }
+  ~PluginKernel() override {
+    const auto lock = owner_.serialise();
+    owner_.table_.release(owner_.context_, kernel_);
+  }
+
+  std::uint64_t scratch_bytes() const override { return scratch_bytes_; }
+  void launch(bp_queue queue, const bp_launch& arguments) override {
+    owner_.call(owner_.table_.launch, "ops", queue, kernel_, &arguments);
+  }
+
+ private:
+  PluginContext& owner_;
+  bp_kernel kernel_ = nullptr;
+  std::uint64_t scratch_bytes_ = 0;
+};
+
+PluginContext::PluginContext(const bp_backend& table, int index, const DeviceInfo& info,
+                             const std::vector<std::string>& option_values)
+    : table_(table),
+      physical_(PhysicalDevice::find(&table, index, info.uuid)),
+      prefix_(cat(table.name, ":", index, ": ")),
+      serialised_(!info.thread_safe) {
+  check_not_lost();
+  const CallSettings settings(option_values);
+  CallError error;
+  const auto lock = serialise();
+  const bp_code code = table_.open(index, settings.get(), &context_, error.get());
+  if (code != BP_OK) throw error.to_error(code);
+}
+
+PluginContext::~PluginContext() {
+  const auto lock = serialise();
+  table_.close(context_);
+}
+
+void* PluginContext::allocate(std::uint64_t bytes) {
+  void* memory = nullptr;
+  call(table_.allocate, "allocate", bytes, &memory);
+  if (memory == nullptr) fail(ErrorCode::out_of_memory, prefix_, "the backend gave no memory");
+  return memory;
+}
+
+void PluginContext::deallocate(void* memory) noexcept {
+  const auto lock = serialise();
+  table_.deallocate(context_, memory);
+}
+
+void PluginContext::copy(bp_queue queue, CopyDirection direction, Address dst, Address src,
+                         std::uint64_t bytes) {
+  call(table_.copy, "copy", queue, static_cast<std::int32_t>(direction), dst, src, bytes);
+}
+
+bp_queue PluginContext::queue_create() {
+  bp_queue queue = nullptr;
+  call(table_.queue_create, "queues", &queue);
+  return queue;
+}
+
+void PluginContext::queue_destroy(bp_queue queue) noexcept {
+  const auto lock = serialise();
+  table_.queue_destroy(context_, queue);
+}
+
+void PluginContext::queue_wait(bp_queue queue, bp_fence fence) {
+  call(table_.queue_wait, "queues", queue, fence);
+}
+
+bp_fence PluginContext::fence_create(bool timed) {
+  bp_fence fence = nullptr;
+  call(table_.fence_create, "queues", timed ? 1 : 0, &fence);
+  return fence;
+}
+
+void PluginContext::fence_destroy(bp_fence fence) noexcept {
+  const auto lock = serialise();
+  table_.fence_destroy(context_, fence);
+}
+
+void PluginContext::fence_record(bp_queue queue, bp_fence fence) {
+  call(table_.fence_record, "queues", queue, fence);
+}
+
+bool PluginContext::fence_query(bp_fence fence) {
+  std::int32_t passed = 0;
+  call(table_.fence_query, "queues", fence, &passed);
+  return passed != 0;
+}
+
+void PluginContext::fence_wait(bp_fence fence) {
+  if (!serialised_) return call(table_.fence_wait, "queues", fence);
+  // Blocking inside the lock would stop every other thread.
+  for (int turn = 0; !fence_query(fence); turn = std::min(turn + 1, 600)) {
+    if (turn < 100) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::chrono::microseconds(turn - 99));
+    }
+  }
+}
+
+double PluginContext::fence_elapsed(bp_fence from, bp_fence to) {
+  double seconds = 0;
+  call(table_.fence_elapsed, "timed events", from, to, &seconds);
+  return seconds;
+}
+
+bp_queue PluginContext::queue_import(void* native) {
+  bp_queue queue = nullptr;
+  call(table_.queue_import, "native streams to wrap", native, &queue);
+  return queue;
+}
+
+void PluginContext::memset(bp_queue queue, Address dst, std::uint8_t value, std::uint64_t bytes) {
+  call(table_.memset, "memset", queue, dst, value, bytes);
+}
+
+void* PluginContext::host_allocate(std::uint64_t bytes) {
+  void* memory = nullptr;
+  if (table_.host_allocate != nullptr) {
+    call(table_.host_allocate, "pinned memory", bytes, &memory);
+  } else {
+    memory = std::aligned_alloc(64, round_up(bytes, 64));
+  }
+  if (memory == nullptr) fail(ErrorCode::out_of_memory, prefix_, "the system gave no memory");
+  return memory;
+}
+
+void PluginContext::host_deallocate(void* memory) noexcept {
+  if (table_.host_allocate == nullptr) return std::free(memory);
+  const auto lock = serialise();
+  table_.host_deallocate(context_, memory);
+}
+
+MemoryInfo PluginContext::memory_info() {
+  MemoryInfo info;
+  call(table_.memory_info, "memory figures", &info.free, &info.total);
+  return info;
+}
+
+void PluginContext::copy_peer(bp_queue queue, DeviceContext& dst_context, Address dst,
+                              DeviceContext& src_context, Address src, std::uint64_t bytes) {
+  call(table_.copy_peer, "peer copies", queue, static_cast<PluginContext&>(dst_context).context_,
+       dst, static_cast<PluginContext&>(src_context).context_, src, bytes);
+}
+
+Address PluginContext::memory_import(void* native, std::uint64_t bytes) {
+  Address address{};
+  call(table_.memory_import, "native memory to wrap", native, bytes, &address);
+  return address;
+}
+
+std::unique_ptr<Kernel> PluginContext::prepare_kernel(const bp_op& op) {
+  return std::make_unique<PluginKernel>(*this, op);
+}
+
+const void* PluginContext::extension(const char* name) noexcept {
+  if (table_.extension == nullptr) return nullptr;
+  const auto lock = serialise();
+  return table_.extension(context_, name);
+}
+
+void PluginContext::thread_idle() noexcept {
+  if (table_.thread_idle == nullptr) return;
+  const auto lock = serialise();
+  table_.thread_idle(context_);
+}
+
+}  // namespace backplane::detail

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <backplane/device_context.hpp>
+#include <string>
+#include <vector>
+
+#include "device/physical_device.hpp"
+
+namespace backplane::detail {
+
+/// A device opened through a plugin's C table. It serialises the calls if the device needs that,
+/// names the device in every error, and notes when the device is lost.
+class PluginContext final : public DeviceContext {
+ public:
+  /// `table` is complete, and lives as long as the process.
+  PluginContext(const bp_backend& table, int index, const DeviceInfo& info,
+                const std::vector<std::string>& option_values);
+  ~PluginContext() override;
+
+  /// Tells which optional calls exist.
+  const bp_backend& table() const { return table_; }
+  bool has_queues() const { return table_.queue_create != nullptr; }
+  const PhysicalDevice& physical() const { return physical_; }
+  /// Fails every later call, on every open of the device.
+  void lose(const std::string& cause) {
+    physical_.lose(cause + ". The device is lost; restart the process to use it again");
+  }
+  /// Throws `device_lost` if it is.
+  void check_not_lost() const {
+    if (const std::string* cause = physical_.loss()) throw Error(ErrorCode::device_lost, *cause);
+  }
+
+  void* allocate(std::uint64_t bytes) override;
+  void deallocate(void* memory) noexcept override;
+  void copy(bp_queue queue, CopyDirection direction, Address dst, Address src,
+            std::uint64_t bytes) override;
+
+  bp_queue queue_create() override;
+  void queue_destroy(bp_queue queue) noexcept override;
+  void queue_wait(bp_queue queue, bp_fence fence) override;
+  bp_fence fence_create(bool timed) override;
+  void fence_destroy(bp_fence fence) noexcept override;
+  void fence_record(bp_queue queue, bp_fence fence) override;
+  bool fence_query(bp_fence fence) override;
+  void fence_wait(bp_fence fence) override;
+  double fence_elapsed(bp_fence from, bp_fence to) override;
+  bp_queue queue_import(void* native) override;
+
+  void memset(bp_queue queue, Address dst, std::uint8_t value, std::uint64_t bytes) override;
+  /// Ordinary memory, if the backend cannot pin.
+  void* host_allocate(std::uint64_t bytes) override;
+  void host_deallocate(void* memory) noexcept override;
+  MemoryInfo memory_info() override;
+  void copy_peer(bp_queue queue, DeviceContext& dst_context, Address dst,
+                 DeviceContext& src_context, Address src, std::uint64_t bytes) override;
+  Address memory_import(void* native, std::uint64_t bytes) override;
+
+  std::unique_ptr<Kernel> prepare_kernel(const bp_op& op) override;
+  const void* extension(const char* name) noexcept override;
+  void thread_idle() noexcept override;
+
+ private:
+  class PluginKernel;
+
+  std::unique_lock<std::mutex> serialise();
+  template <class Call, class... Arguments>
+  void call(Call* slot, const char* what, Arguments... arguments);
+
+  const bp_backend& table_;
+  PhysicalDevice& physical_;
+  std::string prefix_;
+  bool serialised_;
+  bp_context context_ = nullptr;
+};
+
+}  // namespace backplane::detail

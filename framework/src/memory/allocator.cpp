@@ -1,0 +1,235 @@
+#include "memory/allocator.hpp"
+
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "stream/stream_state.hpp"
+
+namespace backplane::detail {
+namespace {
+
+// Small buffers get allocations of their own, so that one that lives long pins no large one.
+constexpr std::uint64_t largest_small = 1 << 20;
+constexpr std::uint64_t granule = 2 << 20;
+/// The cache may grow to this, or to the peak of live memory if that is more.
+constexpr std::uint64_t cache_floor = 256 << 20;
+constexpr std::uint64_t largest_request = std::uint64_t{1} << 62;
+
+bool has_ended(const Block::Use& use) { return use.stream->has_finished(use.ticket); }
+
+/// Forgets the uses that have ended, and tells whether other streams' remain.
+bool drop_ended_uses(Block& block) {
+  std::erase_if(block.others, has_ended);
+  if (block.home != nullptr && block.home->has_finished(block.home_ticket)) {
+    block.home = nullptr;
+    block.home_ticket = 0;
+  }
+  return !block.others.empty();
+}
+
+}  // namespace
+
+Ref<Block> Allocator::allocate(std::uint64_t bytes, StreamState* stream) {
+  if (bytes > largest_request) report_out_of_memory(bytes, "no device has that much");
+  const std::uint64_t size = (bytes + source_.alignment - 1) & ~(source_.alignment - 1);
+  if (Block* block = take_cached(size, stream)) return block;
+
+  if (source_.max_allocation != 0 && size > source_.max_allocation) {
+    report_out_of_memory(bytes,
+                         cat("its largest allocation is ", source_.max_allocation, " bytes"));
+  }
+  if (source_.total != 0 && size > source_.total) {
+    report_out_of_memory(bytes, cat("it has ", format_bytes(source_.total), " in all"));
+  }
+  sweep();
+  if (Block* block = take_cached(size, stream)) return block;
+
+  const MemoryStats now = stats();
+  if (now.reserved - now.live > std::max(cache_floor, now.peak_live)) release_idle();
+  std::uint64_t generous = source_.splits_blocks ? (size + granule - 1) / granule * granule : size;
+  if (source_.max_allocation != 0 && generous > source_.max_allocation) generous = size;
+  // Under a tight limit, spare room that one buffer pins would soon be missed.
+  if (source_.limit && generous - size > *source_.limit / 32) generous = size;
+  std::string refusal;
+  if (Block* block = take_new(size, generous, stream, refusal)) return block;
+
+  // Each step costs more than the one before.
+  const bool over_limit = source_.limit && now.live + size > *source_.limit;
+  for (int step = 0; step < (over_limit ? 1 : 3); ++step) {
+    if (step == 2) {
+      source_.reclaim_elsewhere();
+    } else {
+      trim(step == 1);
+    }
+    if (Block* block = take_cached(size, stream)) return block;
+    if (Block* block = take_new(size, size, stream, refusal)) return block;
+  }
+  report_out_of_memory(bytes, refusal);
+}
+
+Block* Allocator::take_cached(std::uint64_t size, StreamState* stream) {
+  const bool small = size <= largest_small;
+  const std::uint64_t most = source_.splits_blocks ? ~std::uint64_t{0} : size + size / 4;
+  const std::lock_guard lock(mutex_);
+  Block* block = stream != nullptr ? cache_.take(stream, small, size, most) : nullptr;
+  if (block == nullptr) block = cache_.take(nullptr, small, size, most);
+  return block != nullptr ? hand_out(*block, size, stream) : nullptr;
+}
+
+Block* Allocator::take_new(std::uint64_t size, std::uint64_t reserve, StreamState* stream,
+                           std::string& refusal) {
+  auto block = std::make_unique<Block>();
+  std::unique_lock lock(mutex_);
+  if (source_.limit && stats_.reserved + promised_ + reserve > *source_.limit) {
+    refusal = "that would pass its memory_limit";
+    return nullptr;
+  }
+  promised_ += reserve;
+  lock.unlock();
+  try {
+    block->address.memory = source_.allocate(reserve);
+  } catch (const Error& error) {
+    lock.lock();
+    promised_ -= reserve;
+    if (error.code() != ErrorCode::out_of_memory) throw;
+    refusal = error.what();
+    return nullptr;
+  }
+  block->allocator = this;
+  block->size = reserve;
+  block->small = size <= largest_small;
+  lock.lock();
+  promised_ -= reserve;
+  stats_.reserved += reserve;
+  stats_.peak_reserved = std::max(stats_.peak_reserved, stats_.reserved);
+  ++stats_.backend_allocations;
+  return hand_out(*block.release(), size, stream);
+}
+
+Block* Allocator::hand_out(Block& block, std::uint64_t size, StreamState* stream) {
+  if (source_.splits_blocks) cache_.split(block, size);
+  block.home = stream;
+  block.inherited_ticket = block.home_ticket;
+  stats_.live += block.size;
+  stats_.peak_live = std::max(stats_.peak_live, stats_.live);
+  ++stats_.allocations;
+  return &block;
+}
+
+Ref<Block> Allocator::wrap(Address address, std::uint64_t bytes, std::shared_ptr<void> owner) {
+  sweep_wrapped();
+  auto* block = new Block;
+  block->allocator = this;
+  block->address = address;
+  block->size = bytes;
+  block->wrapped = true;
+  block->owner = std::move(owner);
+  return block;
+}
+
+void Allocator::take_back(Block& block) noexcept {
+  if (block.home_ticket == until_freed) block.home_ticket = block.home->ticket_for_native_work();
+  for (Block::Use& use : block.others) {
+    if (use.ticket == until_freed) use.ticket = use.stream->ticket_for_native_work();
+  }
+  const bool in_use_elsewhere = drop_ended_uses(block);
+  if (block.wrapped && !in_use_elsewhere) {
+    delete &block;
+    return;
+  }
+  const std::lock_guard lock(mutex_);
+  if (block.wrapped) {
+    ++wrapped_set_aside_;
+  } else {
+    stats_.live -= block.size;
+  }
+  if (in_use_elsewhere) {
+    set_aside_.push_back(&block);
+  } else {
+    cache_.put(block);
+  }
+}
+
+/// For each stream, its last work on any freed block.
+std::vector<Block::Use> Allocator::pending_uses() {
+  Block all;
+  const std::lock_guard lock(mutex_);
+  for (const auto& blocks : {cache_.pending(), set_aside_}) {
+    for (const Block* block : blocks) {
+      if (block->home != nullptr) all.note_other_use(block->home, block->home_ticket);
+      for (const Block::Use& use : block->others) all.note_other_use(use.stream, use.ticket);
+    }
+  }
+  return std::move(all.others);
+}
+
+void Allocator::sweep() {
+  for (const Block::Use& use : pending_uses()) use.stream->look_for_end(use.ticket);
+
+  std::vector<std::unique_ptr<Block>> unwrapped;  // Their owners are dropped outside the lock.
+  const std::lock_guard lock(mutex_);
+  std::erase_if(set_aside_, [&](Block* block) {
+    if (drop_ended_uses(*block)) return false;
+    if (block->wrapped) {
+      --wrapped_set_aside_;
+      unwrapped.emplace_back(block);
+    } else {
+      cache_.put(*block);
+    }
+    return true;
+  });
+  // This merges a block with idle ones only, so the others in the list stay as they are.
+  for (Block* block : cache_.pending()) {
+    if (block->home->has_finished(block->home_ticket)) cache_.make_idle(*block);
+  }
+}
+
+void Allocator::trim(bool wait) {
+  if (wait) {
+    for (const Block::Use& use : pending_uses()) use.stream->wait_for_end(use.ticket);
+  }
+  sweep();
+  release_idle();
+}
+
+void Allocator::release_idle() {
+  std::unique_lock lock(mutex_);
+  const std::vector<Block*> idle = cache_.take_whole();
+  for (const Block* block : idle) stats_.reserved -= block->size;
+  lock.unlock();
+  for (const Block* block : idle) {
+    source_.deallocate(block->address.memory);
+    delete block;
+  }
+}
+
+void Allocator::limit_set_aside(std::uint64_t bytes) {
+  std::vector<Block::Use> oldest;
+  {
+    const std::lock_guard lock(mutex_);
+    if (stats_.reserved - stats_.live <= bytes) return;
+    std::uint64_t newer = 0;
+    for (auto it = set_aside_.rbegin(); it != set_aside_.rend(); ++it) {
+      newer += (*it)->size;
+      if (newer > bytes) oldest.insert(oldest.end(), (*it)->others.begin(), (*it)->others.end());
+    }
+  }
+  for (const Block::Use& use : oldest) use.stream->wait_for_end(use.ticket);
+  if (!oldest.empty()) sweep();
+}
+
+MemoryStats Allocator::stats() const {
+  const std::lock_guard lock(mutex_);
+  return stats_;
+}
+
+void Allocator::report_out_of_memory(std::uint64_t bytes, const std::string& cause) const {
+  const MemoryStats now = stats();
+  fail(ErrorCode::out_of_memory, source_.name, " is out of memory: requested ", bytes, " bytes (",
+       format_bytes(bytes), "), but ", cause, ". Live ", now.live, " bytes, cached ",
+       now.reserved - now.live, " bytes, limit ",
+       source_.limit ? cat(*source_.limit, " bytes") : "none", ". Drop buffers, or ask for less",
+       source_.limit ? ", or raise memory_limit" : "");
+}
+
+}  // namespace backplane::detail

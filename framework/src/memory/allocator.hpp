@@ -1,0 +1,73 @@
+#pragma once
+
+#include <backplane/device.hpp>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/object.hpp"
+#include "memory/block_cache.hpp"
+
+namespace backplane::detail {
+
+/// The caching, stream-ordered allocator of one kind of memory. Any thread may use it.
+///
+/// A freed block that only its own stream still uses can be reused there at once. One that another
+/// stream still uses is set aside until that work has been seen to end.
+class Allocator {
+ public:
+  /// Where the memory comes from, and its rules.
+  struct Source {
+    std::string name;  ///< For errors, such as "cuda:0".
+    std::function<void*(std::uint64_t)> allocate;
+    std::function<void(void*)> deallocate;
+    /// Makes others who draw on the same memory give back their caches.
+    std::function<void()> reclaim_elsewhere;
+    std::uint64_t alignment = 64;
+    bool splits_blocks = true;
+    std::uint64_t max_allocation = 0;  ///< 0 if there is none.
+    std::uint64_t total = 0;           ///< 0 if unknown.
+    std::optional<std::uint64_t> limit{};
+  };
+
+  explicit Allocator(Source source) : source_(std::move(source)) {}
+
+  /// `bytes` is not 0. With no `stream`, the block is one that no queued work uses.
+  Ref<Block> allocate(std::uint64_t bytes, StreamState* stream);
+  /// A block for memory that the host owns.
+  Ref<Block> wrap(Address address, std::uint64_t bytes, std::shared_ptr<void> owner);
+  void take_back(Block& block) noexcept;
+
+  /// Looks for freed blocks whose work has ended. Does not block.
+  void sweep();
+  /// The same, but only if the host's own memory is among them.
+  void sweep_wrapped() {
+    if (wrapped_set_aside_.load(std::memory_order_relaxed) > 0) sweep();
+  }
+  /// Gives back what is cached and idle; with `wait`, waits for freed blocks' work first.
+  void trim(bool wait);
+  /// Blocks until at most `bytes` of freed blocks are set aside.
+  void limit_set_aside(std::uint64_t bytes);
+  MemoryStats stats() const;
+
+ private:
+  Block* take_cached(std::uint64_t size, StreamState* stream);
+  Block* take_new(std::uint64_t size, std::uint64_t reserve, StreamState* stream,
+                  std::string& refusal);
+  Block* hand_out(Block& block, std::uint64_t size, StreamState* stream);
+  std::vector<Block::Use> pending_uses();
+  void release_idle();
+  [[noreturn]] void report_out_of_memory(std::uint64_t bytes, const std::string& cause) const;
+
+  Source source_;
+  mutable std::mutex mutex_;
+  BlockCache cache_;
+  std::vector<Block*> set_aside_;
+  std::atomic<int> wrapped_set_aside_{0};
+  MemoryStats stats_;
+  std::uint64_t promised_ = 0;  ///< Bytes that the backend is being asked for now.
+};
+
+}  // namespace backplane::detail

@@ -1,0 +1,31 @@
+#include "memory/block.hpp"
+
+#include <algorithm>
+
+#include "memory/allocator.hpp"
+
+namespace backplane::detail {
+
+void Block::note_other_use(StreamState* stream, Ticket ticket) {
+  const std::lock_guard lock(others_mutex);
+  for (Use& use : others) {
+    if (use.stream == stream) {
+      use.ticket = std::max(use.ticket, ticket);
+      return;
+    }
+  }
+  others.push_back({stream, ticket});
+}
+
+bool Block::is_used_by_other(const StreamState* stream) {
+  const std::lock_guard lock(others_mutex);
+  return std::any_of(others.begin(), others.end(),
+                     [&](const Use& use) { return use.stream == stream; });
+}
+
+void intrusive_ptr_release(Block* block) noexcept {
+  if (block->references.fetch_sub(1, std::memory_order_acq_rel) == 1)
+    block->allocator->take_back(*block);
+}
+
+}  // namespace backplane::detail

@@ -1,0 +1,41 @@
+#include "core/text.hpp"
+#include "memory/buffer_state.hpp"
+
+namespace backplane {
+namespace {
+
+using detail::state_of;
+
+template <class H>
+H slice_of(const H& buffer, std::uint64_t offset, std::uint64_t bytes) {
+  const detail::BufferState& whole = state_of(buffer);
+  if (offset > whole.size || bytes > whole.size - offset) {
+    detail::refuse("a slice of ", bytes, " bytes at offset ", offset,
+                   " does not fit in a buffer of ", whole.size, " bytes");
+  }
+  return detail::BufferState::make<H>(*whole.device, whole.block, whole.offset + offset, bytes);
+}
+
+}  // namespace
+
+Device Buffer::device() const { return detail::Access::handle<Device>(*state_of(*this).device); }
+std::uint64_t Buffer::size() const { return state_of(*this).size; }
+Buffer Buffer::slice(std::uint64_t offset, std::uint64_t bytes) const {
+  return slice_of(*this, offset, bytes);
+}
+
+std::byte* HostBuffer::data() const { return state_of(*this).region(Use::write).host_pointer(); }
+std::uint64_t HostBuffer::size() const { return state_of(*this).size; }
+HostBuffer HostBuffer::slice(std::uint64_t offset, std::uint64_t bytes) const {
+  return slice_of(*this, offset, bytes);
+}
+
+void* HostBuffer::aligned_data(std::size_t alignment) const {
+  std::byte* start = data();
+  if (reinterpret_cast<std::uintptr_t>(start) % alignment != 0) {
+    detail::refuse("this slice of a host buffer is not aligned to ", alignment, " bytes");
+  }
+  return start;
+}
+
+}  // namespace backplane

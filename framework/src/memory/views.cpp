@@ -1,0 +1,128 @@
+#include "memory/views.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "core/text.hpp"
+
+namespace backplane::detail {
+namespace {
+
+/// `step` times a whole number in [low, high].
+struct Term {
+  std::int64_t step, low, high;
+};
+
+/// Searches for numbers that make the terms add up to something in [low, high].
+class SumSearch {
+ public:
+  explicit SumSearch(std::vector<Term> terms) {
+    std::sort(terms.begin(), terms.end(), [](auto& a, auto& b) { return a.step < b.step; });
+    for (const Term& term : terms) {
+      if (term.step == 0 || (term.low == 0 && term.high == 0)) continue;
+      if (!terms_.empty() && terms_.back().step == term.step) {
+        terms_.back().low += term.low;
+        terms_.back().high += term.high;
+      } else {
+        terms_.push_back(term);
+      }
+    }
+  }
+
+  bool reaches(std::int64_t low, std::int64_t high) { return reaches(terms_.size(), low, high); }
+
+ private:
+  static std::int64_t floor_div(std::int64_t a, std::int64_t b) {
+    return a / b - (a % b < 0 ? 1 : 0);
+  }
+
+  bool reaches(std::size_t count, std::int64_t low, std::int64_t high) {
+    if (count == 0) return low <= 0 && high >= 0;
+    std::int64_t least = 0;
+    std::int64_t most = 0;
+    for (std::size_t i = 0; i + 1 < count; ++i) {
+      least += terms_[i].step * terms_[i].low;
+      most += terms_[i].step * terms_[i].high;
+    }
+    const Term& term = terms_[count - 1];
+    const std::int64_t last = std::min(term.high, floor_div(high - least, term.step));
+    for (std::int64_t n = std::max(term.low, -floor_div(most - low, term.step)); n <= last; ++n) {
+      if (--budget_ < 0 || reaches(count - 1, low - n * term.step, high - n * term.step))
+        return true;
+    }
+    return false;
+  }
+
+  std::vector<Term> terms_;  ///< By rising step.
+  int budget_ = 1 << 20;
+};
+
+}  // namespace
+
+std::size_t resolve_axis(std::int64_t axis, std::size_t rank) {
+  const auto count = static_cast<std::int64_t>(rank);
+  if (axis < -count || axis >= count) refuse("a tensor of rank ", rank, " has no axis ", axis);
+  return static_cast<std::size_t>(axis < 0 ? axis + count : axis);
+}
+
+std::optional<Layout> broadcast_to(const Layout& layout, const Dims& shape) {
+  if (layout.rank() > shape.size()) return std::nullopt;
+  const std::size_t added = shape.size() - layout.rank();
+  Layout result{layout.dtype, shape, shape};
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    const bool kept = i >= added && layout.shape[i - added] == shape[i];
+    if (i >= added && !kept && layout.shape[i - added] != 1) return std::nullopt;
+    result.strides[i] = kept ? layout.strides[i - added] : 0;
+  }
+  return result;
+}
+
+bool overlap(const Layout& a, std::uint64_t a_start, const Layout& b, std::uint64_t b_start) {
+  if (a.count() == 0 || b.count() == 0) return false;
+  if (a_start + a.extent() <= b_start || b_start + b.extent() <= a_start) return false;
+  const auto a_size = static_cast<std::int64_t>(size_of(a.dtype));
+  const auto b_size = static_cast<std::int64_t>(size_of(b.dtype));
+  std::vector<Term> terms;
+  for (std::size_t i = 0; i < a.rank(); ++i) {
+    if (a.shape[i] > 1) terms.push_back({a.strides[i] * a_size, 0, a.shape[i] - 1});
+  }
+  for (std::size_t i = 0; i < b.rank(); ++i) {
+    if (b.shape[i] > 1) terms.push_back({b.strides[i] * b_size, 1 - b.shape[i], 0});
+  }
+  const auto gap = static_cast<std::int64_t>(b_start - a_start);
+  return SumSearch(std::move(terms)).reaches(gap - a_size + 1, gap + b_size - 1);
+}
+
+bool overlaps_itself(const Layout& layout) {
+  if (layout.count() == 0) return false;
+  // Two elements meet if they first differ on some axis, and the later axes make up for it.
+  for (std::size_t axis = 0; axis < layout.rank(); ++axis) {
+    if (layout.shape[axis] == 1) continue;
+    std::vector<Term> terms{{layout.strides[axis], 1, layout.shape[axis] - 1}};
+    for (std::size_t i = axis + 1; i < layout.rank(); ++i) {
+      terms.push_back({layout.strides[i], 1 - layout.shape[i], layout.shape[i] - 1});
+    }
+    if (SumSearch(std::move(terms)).reaches(0, 0)) return true;
+  }
+  return false;
+}
+
+void for_each_run(const Layout& layout,
+                  const std::function<void(std::uint64_t, std::uint64_t)>& visit) {
+  std::int64_t run = 1;
+  std::size_t outer = layout.rank();
+  for (; outer > 0 && (layout.shape[outer - 1] == 1 || layout.strides[outer - 1] == run); --outer) {
+    run *= layout.shape[outer - 1];
+  }
+  const std::int64_t runs = run == 0 ? 0 : layout.count() / run;
+  for (std::int64_t n = 0; n < runs; ++n) {
+    std::int64_t offset = 0;
+    std::int64_t rest = n;
+    for (std::size_t i = outer; i-- > 0; rest /= layout.shape[i]) {
+      offset += rest % layout.shape[i] * layout.strides[i];
+    }
+    visit(offset * size_of(layout.dtype), run * size_of(layout.dtype));
+  }
+}
+
+}  // namespace backplane::detail

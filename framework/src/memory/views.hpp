@@ -1,0 +1,30 @@
+/// Arithmetic on layouts.
+#pragma once
+
+#include <backplane/layout.hpp>
+#include <functional>
+#include <optional>
+
+namespace backplane::detail {
+
+/// Counts a negative axis from the end. Throws `invalid_argument` if there is no such axis.
+std::size_t resolve_axis(std::int64_t axis, std::size_t rank);
+
+/// `layout` repeated to `shape` by NumPy's rules, if it can be.
+std::optional<Layout> broadcast_to(const Layout& layout, const Dims& shape);
+
+inline Layout dense_like(const Layout& layout) {
+  return {layout.dtype, layout.shape, dense_strides(layout.shape)};
+}
+
+/// Whether a view at byte `a_start` and one at `b_start` share a byte. It errs towards yes, for
+/// views so tangled that a short search cannot tell.
+bool overlap(const Layout& a, std::uint64_t a_start, const Layout& b, std::uint64_t b_start);
+/// The same for two elements of one view.
+bool overlaps_itself(const Layout& layout);
+
+/// Calls `visit` with the byte offset and length of each contiguous run, in row-major order.
+void for_each_run(const Layout& layout,
+                  const std::function<void(std::uint64_t offset, std::uint64_t bytes)>& visit);
+
+}  // namespace backplane::detail

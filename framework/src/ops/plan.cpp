@@ -1,0 +1,238 @@
+#include "ops/plan.hpp"
+
+#include "core/text.hpp"
+#include "device/device_state.hpp"
+#include "memory/views.hpp"
+#include "ops/plan_cache.hpp"
+#include "ops/validate.hpp"
+
+namespace backplane::detail {
+namespace {
+
+/// The most that a backend is told of; more would only multiply kernels.
+std::uint64_t full_alignment(const DeviceState& device) {
+  return std::min<std::uint64_t>(device.info().alignment, 256);
+}
+
+std::uint32_t alignment_of(const DeviceState& device, const Region& region) {
+  const std::uint64_t bits = device.position(region) | full_alignment(device);
+  return static_cast<std::uint32_t>(bits & ~(bits - 1));
+}
+
+/// Everything of a call that validation or a kernel can depend on.
+class Key {
+ public:
+  Key(const DeviceState& device, const Call& call) {
+    add(static_cast<std::int64_t>(call.id) << 8 |
+        static_cast<std::int64_t>(call.attributes.size()));
+    for (const std::int64_t value : call.attributes) add(value);
+    if (call.axes != nullptr) {
+      add(-1 - static_cast<std::int64_t>(call.axes->size()));
+      for (const std::int64_t axis : *call.axes) add(axis);
+    }
+    for (std::size_t i = 0; i < max_operands; ++i) {
+      const Layout* layout = call.layouts[i];
+      if (layout == nullptr) continue;
+      const Region& region = call.regions[i];
+      const std::size_t header = size_;
+      add(static_cast<std::int64_t>(i << 48 | std::uint64_t{alignment_of(device, region)} << 32 |
+                                    static_cast<std::uint64_t>(layout->dtype) << 8 |
+                                    layout->rank()));
+      for (std::size_t axis = 0; axis < layout->rank(); ++axis) {
+        add(layout->shape[axis]);
+        add(layout->strides[axis]);
+      }
+      for (std::size_t output = 0; output < std::min(i, max_outputs); ++output) {
+        if (!device.spans_overlap(call.regions[output], region)) continue;
+        words_[header] |= std::int64_t{1} << (56 + output);
+        add(static_cast<std::int64_t>(device.position(region) -
+                                      device.position(call.regions[output])));
+      }
+    }
+  }
+
+  PlanCache::Key words() const { return {words_.data(), size_}; }
+
+ private:
+  void add(std::int64_t word) { words_[size_++] = word; }
+
+  std::array<std::int64_t, 2 + AttributeValues().size() + max_rank +
+                               max_operands*(1 + 2 * max_rank + max_outputs)>
+      words_;
+  std::size_t size_ = 0;
+};
+
+bool is_same_view(const Layout& a, const Layout& b) {
+  if (a.dtype != b.dtype || a.shape != b.shape) return false;
+  for (std::size_t i = 0; i < a.rank(); ++i) {
+    if (a.shape[i] > 1 && a.strides[i] != b.strides[i]) return false;
+  }
+  return true;
+}
+
+void check_aliasing(const DeviceState& device, const Call& call, Signature& op) {
+  const bool only_first_input = op.id == OpId::layer_norm || op.id == OpId::softmax_cross_entropy;
+  for (std::size_t output = 0; output < max_outputs && op.operands[output]; ++output) {
+    const Layout& written = op.operands[output]->layout;
+    if (overlaps_itself(written)) {
+      refuse("elements of ", operand_name(op.id, output), " share memory, with strides ",
+             call.layouts[output]->strides);
+    }
+    const std::uint64_t start = device.position(call.regions[output]);
+    for (std::size_t i = output + 1; i < max_operands; ++i) {
+      if (!op.operands[i] || !device.spans_overlap(call.regions[output], call.regions[i])) continue;
+      const Layout& other = op.operands[i]->layout;
+      const std::uint64_t other_start = device.position(call.regions[i]);
+      const bool may_alias =
+          spec_of(op.id).in_place && (only_first_input ? i == max_outputs : i >= max_outputs);
+      if (may_alias && start == other_start && is_same_view(written, other)) {
+        op.operands[i]->aliases = static_cast<std::int32_t>(output);
+      } else if (overlap(written, start, other, other_start)) {
+        refuse(operand_name(op.id, output), " overlaps ", operand_name(op.id, i),
+               may_alias ? ", and is not the very same view" : "", "; write to another tensor");
+      }
+    }
+  }
+}
+
+Signature checked_signature(const DeviceState& device, const Call& call) {
+  Signature op{call.id};
+  for (std::size_t i = 0; i < max_operands; ++i) {
+    if (call.layouts[i] != nullptr)
+      op.operands[i] = {*call.layouts[i], alignment_of(device, call.regions[i])};
+  }
+  const std::string as_called = to_string(op);
+  try {
+    for (std::size_t i = 0; i < max_operands; ++i) {
+      const std::string_view name = operand_name(op.id, i);
+      if (op.operands[i] && name.empty())
+        refuse("it has operands that this version of Backplane does not know");
+      if (!op.operands[i] && !name.empty() && !is_optional(op.id, i))
+        refuse(name, " is an empty handle");
+    }
+    op.attributes = complete_attributes(op.id, call.attributes);
+    normalise(op, call.axes != nullptr ? *call.axes : Dims());
+    check_aliasing(device, call, op);
+  } catch (const Error& error) {
+    refuse(device.id(), ": ", as_called, ": ", error.what());
+  }
+  return op;
+}
+
+/// Null if the backend declines.
+Ref<SharedKernel> offer(DeviceState& device, const Signature& op, std::string& reason) {
+  const auto& options = device.plan().option.options;
+  const auto tensor_cores = options.find("tensor_cores");
+  try {
+    return prepare(device.context(), op,
+                   tensor_cores != options.end() && tensor_cores->second == "true");
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unsupported) throw;
+    if (reason.empty()) reason = error.what();
+    return nullptr;
+  }
+}
+
+bool plan_dense_copies(DeviceState& device, const Call& call, Plan& plan) {
+  // Copies are themselves made by this op.
+  if (call.id == OpId::copy) return false;
+  Signature dense = plan.signature;
+  PerOperand<std::optional<Layout>> copies;
+  for (std::size_t i = 0; i < max_operands; ++i) {
+    auto& operand = dense.operands[i];
+    if (!operand || operand->layout.count() == 0) continue;
+    const Layout given = operand->layout;
+    if (given.is_dense() && operand->alignment == full_alignment(device) && operand->aliases < 0)
+      continue;
+    copies[i] = dense_like(given);
+    operand = {*copies[i], static_cast<std::uint32_t>(full_alignment(device))};
+    const bool comes_in = i >= max_outputs || call.id == OpId::matmul;
+    if (comes_in && !copies_natively(device, *copies[i], {}, given, call.regions[i])) return false;
+    if (i < max_outputs && !copies_natively(device, given, call.regions[i], *copies[i], {}))
+      return false;
+  }
+  if (copies == decltype(copies){}) return false;
+  plan.kernel = offer(device, dense, plan.reason);
+  if (plan.kernel) plan.copies = copies;
+  return plan.kernel != nullptr;
+}
+
+void plan_fallback(DeviceState& device, Plan& plan) {
+  Signature staged = plan.signature;
+  for (std::size_t i = 0; i < max_operands; ++i) {
+    auto& operand = staged.operands[i];
+    if (!operand) continue;
+    // An output's gaps may hold other data, which must not be written back.
+    const Layout& given = operand->layout;
+    const bool has_gaps = given.extent() != given.count() * size_of(given.dtype);
+    plan.copies[i] = i < max_outputs && has_gaps ? dense_like(given) : given;
+    operand = {*plan.copies[i], 64};
+  }
+  try {
+    DeviceState& cpu = device.cpu();
+    if (!cpu.info().host_addressable || cpu.context().has_queues())
+      refuse("it does not run on host memory");
+    plan.kernel = prepare(cpu.context(), staged, false);
+  } catch (const Error& error) {
+    fail(ErrorCode::unsupported, to_string(plan.signature), " was declined (", plan.reason,
+         "), and the cpu backend cannot stand in: ", error.what());
+  }
+}
+
+Ref<Plan> make_plan(DeviceState& device, const Call& call) {
+  Ref<Plan> plan = new Plan;
+  plan->signature = checked_signature(device, call);
+  if (plan->signature.operands[0]->layout.count() == 0) return plan;
+  plan->kernel = offer(device, plan->signature, plan->reason);
+  if (plan->kernel) {
+    plan->route = ops::Route::native;
+  } else if (plan_dense_copies(device, call, *plan)) {
+    plan->route = ops::Route::dense_copies;
+  } else if (device.plan().fallback == FallbackPolicy::error || !device.plan().open_cpu) {
+    plan->route = ops::Route::refused;
+    return plan;
+  } else {
+    plan->route = ops::Route::cpu_fallback;
+    plan_fallback(device, *plan);
+  }
+  plan->scratch_bytes = plan->kernel->kernel->scratch_bytes();
+  return plan;
+}
+
+Call copy_call(const Layout& dst, const Region& dst_region, const Layout& src,
+               const Region& src_region) {
+  return {OpId::copy, {&dst, nullptr, &src}, {dst_region, Region{}, src_region}};
+}
+
+}  // namespace
+
+Ref<Plan> plan_for(DeviceState& device, const Call& call) {
+  const Key key(device, call);
+  Ref<Plan> plan = device.plans().find(key.words());
+  if (!plan) {
+    plan = make_plan(device, call);
+    device.plans().insert(key.words(), plan);
+  }
+  return plan;
+}
+
+bool copies_natively(DeviceState& device, const Layout& dst, const Region& dst_region,
+                     const Layout& src, const Region& src_region) {
+  try {
+    return plan_for(device, copy_call(dst, dst_region, src, src_region))->route ==
+           ops::Route::native;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unsupported) throw;
+    return false;
+  }
+}
+
+void run_copy(StreamState& stream, const Layout& dst, const Region& dst_region, const Layout& src,
+              const Region& src_region) {
+  Call call = copy_call(dst, dst_region, src, src_region);
+  call.regions[0].use = Use::write;
+  call.regions[max_outputs].use = Use::read;
+  run(stream, *plan_for(stream.device(), call), call.regions, {});
+}
+
+}  // namespace backplane::detail

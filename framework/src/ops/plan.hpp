@@ -1,0 +1,53 @@
+#pragma once
+
+#include <backplane/op_call.hpp>
+
+#include "ops/signature.hpp"
+
+namespace backplane::detail {
+
+class DeviceState;
+
+/// One call of an op, as the host made it, less its scalars. It borrows what it points to.
+struct Call {
+  OpId id{};
+  PerOperand<const Layout*> layouts{};  ///< Null for an operand that is left out.
+  PerOperand<Region> regions{};
+  std::span<const std::int64_t> attributes{};
+  const Dims* axes = nullptr;
+};
+
+using Scalars = std::array<bp_scalar, max_scalars>;
+
+/// How a device runs the calls that have one key. It never changes.
+struct Plan final : Object {
+  ops::Route route = ops::Route::native;
+  std::string reason;  ///< Why the backend declined the operands as they are.
+  Signature signature;
+  Ref<SharedKernel> kernel;  ///< Null if there is nothing to compute. The CPU's, in a fallback.
+  std::uint64_t scratch_bytes = 0;
+  /// On the other routes: the layout of each operand that the kernel gets a copy of.
+  PerOperand<std::optional<Layout>> copies{};
+};
+
+/// Whether the op reads what that output held before.
+inline bool is_read(OpId id, std::size_t operand, const Scalars& scalars) {
+  return operand >= max_outputs || (id == OpId::matmul && scalars[1].value.f64 != 0);
+}
+
+/// Validates a call, and chooses its route; or finds that done.
+Ref<Plan> plan_for(DeviceState& device, const Call& call);
+/// Whether the backend itself copies between these layouts.
+bool copies_natively(DeviceState& device, const Layout& dst, const Region& dst_region,
+                     const Layout& src, const Region& src_region);
+
+/// Submits a call with checked scalars.
+void run(StreamState& stream, const Plan& plan, const PerOperand<Region>& regions,
+         const Scalars& scalars);
+/// Submits the op `copy`.
+void run_copy(StreamState& stream, const Layout& dst, const Region& dst_region, const Layout& src,
+              const Region& src_region);
+void run_on_cpu(StreamState& stream, const Plan& plan, const PerOperand<Region>& regions,
+                const Scalars& scalars);
+
+}  // namespace backplane::detail

@@ -1,0 +1,130 @@
+/// Takes a host's call of a standard op to its stream.
+#include "core/text.hpp"
+#include "memory/buffer_state.hpp"
+#include "ops/plan.hpp"
+#include "ops/validate.hpp"
+
+namespace backplane::detail {
+namespace {
+
+void launch(StreamState& stream, const Plan& plan, const PerOperand<Region>& operands,
+            const Scalars& scalars) {
+  std::array<Region, max_operands + 1> regions;
+  Command command{Launch{.kernel = plan.kernel, .scalars = scalars}, regions};
+  auto& launch = std::get<Launch>(command.action);
+  for (std::size_t i = 0; i < max_operands; ++i) {
+    regions[i] = operands[i];
+    (i < max_outputs ? launch.outputs[i] : launch.inputs[i - max_outputs]) = operands[i].address();
+  }
+  Ref<Block> scratch;
+  if (plan.scratch_bytes > 0) {
+    scratch = stream.device().memory().allocate(plan.scratch_bytes, &stream);
+    regions.back() = {scratch.get(), 0, plan.scratch_bytes, Use::write};
+    launch.scratch = regions.back().address();
+  }
+  stream.submit(std::move(command));
+}
+
+void run_on_dense_copies(StreamState& stream, const Plan& plan, const PerOperand<Region>& given,
+                         const Scalars& scalars) {
+  const Signature& op = plan.signature;
+  PerOperand<Ref<Block>> blocks;
+  PerOperand<Region> regions = given;
+  for (std::size_t i = 0; i < max_operands; ++i) {
+    if (!plan.copies[i]) continue;
+    blocks[i] = stream.device().memory().allocate(plan.copies[i]->extent(), &stream);
+    regions[i] = {blocks[i].get(), 0, plan.copies[i]->extent(), given[i].use};
+    if (is_read(op.id, i, scalars))
+      run_copy(stream, *plan.copies[i], regions[i], op.operands[i]->layout, given[i]);
+  }
+  launch(stream, plan, regions, scalars);
+  for (std::size_t i = 0; i < max_outputs; ++i) {
+    if (plan.copies[i])
+      run_copy(stream, op.operands[i]->layout, given[i], *plan.copies[i], regions[i]);
+  }
+}
+
+bool is_random(OpId id) { return id == OpId::random_uniform || id == OpId::random_normal; }
+
+Scalars checked_scalars(const Call& call, std::initializer_list<ops::Scalar> given) {
+  const auto& names = spec_of(call.id).scalars;
+  const std::size_t count = given.size();
+  const bool is_complete = is_random(call.id) ? count == 2
+                                              : count < max_scalars && names[count].empty() &&
+                                                    (count == 0 || !names[count - 1].empty());
+  if (!is_complete) refuse(spec_of(call.id).name, " does not take ", count, " scalars");
+  Scalars scalars{};
+  for (std::size_t i = 0; i < count; ++i) scalars[i] = given.begin()[i].raw();
+  if (count > 0) normalise_scalars(call.id, call.layouts[0]->dtype, {scalars.data(), count});
+  return scalars;
+}
+
+void add_random_range(DeviceState& device, const Layout& out, Scalars& scalars) {
+  const std::uint64_t per_block = is_floating(out.dtype) && out.dtype != DType::f64 ? 4 : 2;
+  const auto range = device.take_random_blocks(
+      (static_cast<std::uint64_t>(out.count()) + per_block - 1) / per_block);
+  scalars[2] = {BP_SCALAR_U64, {.u64 = range.seed}};
+  scalars[3] = {BP_SCALAR_U64, {.u64 = range.first_block}};
+}
+
+}  // namespace
+
+void run(StreamState& stream, const Plan& plan, const PerOperand<Region>& regions,
+         const Scalars& scalars) {
+  switch (plan.route) {
+    case ops::Route::native: return plan.kernel ? launch(stream, plan, regions, scalars) : void();
+    case ops::Route::dense_copies: return run_on_dense_copies(stream, plan, regions, scalars);
+    case ops::Route::cpu_fallback: return run_on_cpu(stream, plan, regions, scalars);
+    case ops::Route::refused: break;
+  }
+  fail(ErrorCode::unsupported, to_string(plan.signature), " was declined (", plan.reason, ")",
+       stream.device().plan().open_cpu
+           ? ", and op_fallback is \"error\"; set it to \"warn\" to run the op on the CPU"
+           : "");
+}
+
+}  // namespace backplane::detail
+
+void backplane::ops::detail::run(Target target, OpId id,
+                                 std::initializer_list<const Tensor*> outputs,
+                                 std::initializer_list<const Tensor*> inputs,
+                                 std::initializer_list<Scalar> scalars,
+                                 std::initializer_list<std::int64_t> attributes, const Dims* axes) {
+  using namespace backplane::detail;
+  if (static_cast<std::size_t>(id) >= op_table.size() || outputs.size() > max_outputs ||
+      inputs.size() > max_inputs || attributes.size() > AttributeValues().size()) {
+    fail(ErrorCode::unsupported,
+         "the program calls an op of a later Backplane; upgrade libbackplane");
+  }
+  StreamState* stream = target.stream != nullptr ? &state_of(*target.stream) : nullptr;
+  DeviceState& device = stream != nullptr ? stream->device() : state_of(target.query->device);
+
+  Call call{.id = id, .attributes = {attributes.begin(), attributes.size()}, .axes = axes};
+  const auto add = [&](std::initializer_list<const Tensor*> tensors, std::size_t operand, Use use) {
+    for (const Tensor* tensor : tensors) {
+      if (*tensor) {
+        const BufferState& buffer = state_of(tensor->buffer());
+        if (buffer.device != &device) {
+          device.refuse_foreign(cat(spec_of(id).name, ": ", operand_name(id, operand)),
+                                *buffer.device);
+        }
+        call.layouts[operand] = &tensor->layout();
+        call.regions[operand] = buffer.region(tensor->offset(), tensor->layout().extent(), use);
+      }
+      ++operand;
+    }
+  };
+  add(outputs, 0, Use::write);
+  add(inputs, max_outputs, Use::read);
+
+  const Ref<Plan> plan = plan_for(device, call);
+  Scalars values = checked_scalars(call, scalars);
+  if (stream == nullptr) {
+    target.query->route = plan->route;
+    target.query->reason = plan->reason;
+    return;
+  }
+  if (is_random(id) && plan->route != Route::refused)
+    add_random_range(device, *call.layouts[0], values);
+  backplane::detail::run(*stream, *plan, call.regions, values);
+}

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <backplane/registry.hpp>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "config/settings.hpp"
+#include "registry/plugin.hpp"
+
+namespace backplane::detail {
+
+/// A backend that a registry knows of, and may not have loaded.
+struct BackendEntry {
+  std::string name;
+  std::filesystem::path path;
+  const Plugin* plugin = nullptr;  ///< Set if the host loaded or added it.
+};
+
+/// A backend, asked for its devices.
+struct Listing {
+  BackendInfo info;
+  bool is_worth_a_warning = false;  ///< It is broken, or its hardware is there but unusable.
+  const Plugin* plugin = nullptr;
+  Strings option_values;
+};
+
+/// The settings of a registry or of one of its profiles, and the plugin files that they lead to.
+struct Scope {
+  explicit Scope(Settings merged);
+
+  Settings settings;
+  std::vector<std::filesystem::path> folders;
+  std::vector<BackendEntry> found;
+  mutable std::atomic<bool> has_checked_tables{false};
+};
+
+/// What a `Registry` points to. Any thread may use it.
+class RegistryState {
+ public:
+  explicit RegistryState(const ConfigData& config);
+
+  /// The base settings for an empty name. Throws `invalid_config` for an unknown one.
+  const Scope& scope(std::string_view profile) const;
+  /// The settings that a profile itself has; null for an empty name.
+  const Settings* profile(std::string_view name) const;
+  /// Every backend, with the winner of each name ahead of those that it shadows.
+  std::vector<BackendEntry> entries(const Scope& scope) const;
+  void add(BackendEntry entry);
+
+  /// Loads a backend, unless it is denied, and lists its devices, once for each set of options.
+  /// Throws `invalid_config` for a wrong option.
+  Listing list(const Scope& scope, const BackendEntry& entry,
+               const std::map<std::string, std::string>& overrides = {});
+  /// Warns, once, of the tables in the config for backends that are not installed.
+  void check_tables(const Scope& scope) const;
+
+ private:
+  struct Devices {
+    std::once_flag flag;
+    std::vector<DeviceInfo> infos;
+    std::optional<Error> refusal;
+  };
+
+  std::map<std::string, Settings> profiles_;
+  std::map<std::string, Scope, std::less<>> scopes_;
+  // Under `process_mutex`, so that a forked child can use the registry.
+  std::vector<BackendEntry> added_;
+  std::map<std::pair<const Plugin*, Strings>, Devices> devices_;
+};
+
+bool is_denied(const Scope& scope, const std::string& name);
+
+}  // namespace backplane::detail

@@ -1,0 +1,21 @@
+/// Finds plugin files, and runs none of them.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "config/settings.hpp"
+
+namespace backplane::detail {
+
+/// The config's folders, then BACKPLANE_PLUGIN_PATH's, then the one beside libbackplane.
+std::vector<std::filesystem::path> plugin_folders(const Settings& settings);
+
+/// The name in `libbackplane_<name>.so`, if the file is called that.
+std::optional<std::string> plugin_name(const std::filesystem::path& file);
+
+/// The plugin files of one folder, by name.
+std::vector<std::filesystem::path> plugin_files(const std::filesystem::path& folder);
+
+}  // namespace backplane::detail

@@ -1,0 +1,140 @@
+#include "registry/plugin.hpp"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <boost/dll/shared_library.hpp>
+#include <map>
+#include <mutex>
+
+#include "config/selector.hpp"
+#include "core/log.hpp"
+#include "core/process.hpp"
+#include "device/abi_call.hpp"
+
+namespace backplane::detail {
+namespace {
+
+template <class... Parts>
+[[noreturn]] void broken(const Parts&... parts) {
+  fail(ErrorCode::unusable, parts...);
+}
+
+struct Slot {
+  const char* name;
+  bool is_set;
+};
+
+void check_group(std::initializer_list<Slot> slots, bool is_required) {
+  std::vector<std::string> missing;
+  for (const Slot& slot : slots) {
+    if (!slot.is_set) missing.emplace_back(slot.name);
+  }
+  if (missing.empty() || (!is_required && missing.size() == slots.size())) return;
+  const auto* present =
+      std::find_if(slots.begin(), slots.end(), [](auto& slot) { return slot.is_set; });
+  broken(
+      "it lacks ", join(missing),
+      is_required ? ", which every backend needs" : cat(", which must come with ", present->name));
+}
+
+void check_calls(const bp_backend& table) {
+#define BACKPLANE_SLOT(call) Slot{#call, table.call != nullptr}
+  check_group({BACKPLANE_SLOT(list_devices), BACKPLANE_SLOT(open), BACKPLANE_SLOT(close),
+               BACKPLANE_SLOT(allocate), BACKPLANE_SLOT(deallocate), BACKPLANE_SLOT(copy)},
+              true);
+  const bool needs_queues = table.fence_elapsed != nullptr || table.queue_import != nullptr;
+  if (needs_queues && table.queue_create == nullptr)
+    broken("it has fence_elapsed or queue_import, but no queues");
+  check_group(
+      {BACKPLANE_SLOT(queue_create), BACKPLANE_SLOT(queue_destroy), BACKPLANE_SLOT(queue_wait),
+       BACKPLANE_SLOT(fence_create), BACKPLANE_SLOT(fence_destroy), BACKPLANE_SLOT(fence_record),
+       BACKPLANE_SLOT(fence_query), BACKPLANE_SLOT(fence_wait)},
+      false);
+  check_group({BACKPLANE_SLOT(host_allocate), BACKPLANE_SLOT(host_deallocate)}, false);
+  check_group({BACKPLANE_SLOT(prepare), BACKPLANE_SLOT(launch), BACKPLANE_SLOT(release)}, false);
+#undef BACKPLANE_SLOT
+}
+
+void read_table(Plugin& plugin, const bp_backend* given) {
+  if (given == nullptr) broken("its entry point gave no table");
+  const bp_backend table = read_struct(*given);
+  if (table.abi_major != BP_ABI_MAJOR) {
+    broken("it was built for plugin ABI ", table.abi_major, ".", table.abi_minor,
+           ", and this Backplane has ABI ", BP_ABI_MAJOR, ".", BP_ABI_MINOR,
+           "; get a build of it for ABI ", BP_ABI_MAJOR);
+  }
+  if (table.name == nullptr || !is_backend_name(table.name) || is_reserved_name(table.name)) {
+    broken("its name ", quote(table.name == nullptr ? "" : table.name),
+           " must match [a-z][a-z0-9_]*, and be neither \"gpu\" nor \"auto\"");
+  }
+  check_calls(table);
+  for (std::size_t i = 0; i < table.option_count; ++i) {
+    if (table.options == nullptr || table.options[i] == nullptr)
+      broken("its option ", i, " is null");
+    const bp_option_spec spec = read_struct(*table.options[i]);
+    if (spec.name == nullptr || spec.default_value == nullptr)
+      broken("its option ", i, " has no name or no default");
+    plugin.options.push_back({spec.name, spec.type, spec.default_value,
+                              spec.help == nullptr ? "" : spec.help, spec.min, spec.max});
+  }
+  plugin.table = table;
+}
+
+const bp_backend* enter(const std::filesystem::path& file) {
+  namespace dll = boost::dll;
+  log(LogLevel::debug, "loading ", file.native());
+  // It stays mapped for good: a plugin's threads and thread-local objects may outlive any owner.
+  const auto mode = dll::load_mode::rtld_now | dll::load_mode::rtld_local |
+                    static_cast<dll::load_mode::type>(RTLD_NODELETE);
+  dll::shared_library library;
+  std::error_code failed;
+  library.load(file, mode, failed);
+  if (failed) {
+    const char* cause = dlerror();  // Boost's own code is the same for every cause.
+    broken("it does not load: ", cause != nullptr ? cause : failed.message());
+  }
+  if (!library.has("backplane_plugin_entry")) {
+    broken("it has no symbol backplane_plugin_entry, so it is not a Backplane plugin");
+  }
+  return library.get<bp_plugin_entry>("backplane_plugin_entry")(BP_ABI_MAJOR, BP_ABI_MINOR);
+}
+
+template <class Key, class GetTable>
+const Plugin& once(const Key& key, const GetTable& get_table) {
+  struct Entry {
+    std::once_flag flag;
+    Plugin plugin;
+  };
+  std::unique_lock lock(process_mutex());
+  static auto* const entries = new std::map<Key, Entry>;
+  Entry& entry = (*entries)[key];
+  lock.unlock();
+  std::call_once(entry.flag, [&] {
+    try {
+      read_table(entry.plugin, get_table());
+    } catch (const std::exception& error) {
+      entry.plugin.fault = escape(error.what());
+    } catch (...) {
+      entry.plugin.fault = "its entry point threw";
+    }
+  });
+  return entry.plugin;
+}
+
+}  // namespace
+
+const Plugin& Plugin::load(const std::filesystem::path& file) {
+  std::error_code missing;
+  const std::filesystem::path real = std::filesystem::canonical(file, missing);
+  if (!missing) return once(real.native(), [&] { return enter(real); });
+  // The file may be there next time, so this is remembered under another key.
+  return once(missing.value(),
+              [&]() -> const bp_backend* { broken("it cannot be read: ", missing.message()); });
+}
+
+const Plugin& Plugin::adopt(const bp_backend& table) {
+  return once(&table, [&] { return &table; });
+}
+
+}  // namespace backplane::detail

@@ -1,0 +1,105 @@
+/// Every submission to a stream, with the bytes that it reads and writes.
+#pragma once
+
+#include <array>
+#include <backplane/stream.hpp>
+#include <functional>
+#include <span>
+#include <variant>
+
+#include "stream/marker.hpp"
+
+namespace backplane::detail {
+
+inline constexpr std::size_t max_outputs = 2;
+inline constexpr std::size_t max_inputs = 4;
+inline constexpr std::size_t max_scalars = 4;
+
+/// Bytes of a block. An empty region has no block.
+struct Region {
+  Block* block = nullptr;
+  std::uint64_t offset = 0;
+  std::uint64_t bytes = 0;
+  Use use = Use::read;
+
+  Address address() const {
+    return block == nullptr ? Address{}
+                            : Address{block->address.memory, block->address.offset + offset};
+  }
+  /// For memory with pointers.
+  std::byte* host_pointer() const {
+    return block == nullptr ? nullptr
+                            : static_cast<std::byte*>(block->address.memory) + address().offset;
+  }
+  Region part(std::uint64_t start, std::uint64_t length) const {
+    return {block, offset + start, length, use};
+  }
+};
+
+/// A backend's kernel, which is released when no cache or unfinished launch refers to it.
+struct SharedKernel final : Object {
+  explicit SharedKernel(std::unique_ptr<Kernel> prepared) : kernel(std::move(prepared)) {}
+
+  const std::unique_ptr<Kernel> kernel;
+  /// The stretch of a stream that last took a reference, so that its next launch need not.
+  std::atomic<std::uint64_t> kept_by{0};
+};
+
+struct Copy {
+  CopyDirection direction;
+  Address dst, src;
+  std::uint64_t bytes;
+};
+
+struct PeerCopy {
+  DeviceContext *dst_context, *src_context;
+  Address dst, src;
+  std::uint64_t bytes;
+};
+
+struct Fill {
+  Address dst;
+  std::uint8_t value;
+  std::uint64_t bytes;
+};
+
+struct Launch {
+  void run(bp_queue queue) const {
+    kernel->kernel->launch(
+        queue, {sizeof(bp_launch), outputs.data(), inputs.data(), scalars.data(), scratch});
+  }
+
+  Ref<SharedKernel> kernel;
+  std::array<Address, max_outputs> outputs{};
+  std::array<Address, max_inputs> inputs{};
+  std::array<bp_scalar, max_scalars> scalars{};
+  Address scratch{};
+};
+
+/// Host code, run when the work before it has ended.
+struct Task {
+  std::function<void()> body;
+  bool is_the_hosts = true;  ///< The framework's own may run on the thread that submits them.
+  Ref<Marker> after{};       ///< Set by the stream.
+};
+
+/// It is carried out even on a failed stream, since memory reuse relies on its order.
+struct Wait {
+  Ref<Object> other_device;  ///< Keeps the marker's device open, if that is not the stream's.
+  Ref<Marker> marker;
+  bool passes_failure = true;
+};
+
+struct Record {
+  Ref<Marker> marker;
+};
+
+using Action = std::variant<Copy, PeerCopy, Fill, Launch, Task, Wait, Record>;
+
+struct Command {
+  Action action;
+  /// All are of the stream's device. The caller keeps them alive until it has submitted.
+  std::span<const Region> regions{};
+};
+
+}  // namespace backplane::detail

@@ -1,0 +1,143 @@
+/// How a stream carries out one command.
+#include "core/text.hpp"
+#include "device/device_state.hpp"
+#include "stream/stream_state.hpp"
+
+namespace backplane::detail {
+
+std::uint64_t new_stretch() {
+  static std::atomic<std::uint64_t> next{1};
+  return next++;
+}
+
+/// The exception that is being handled.
+Failure StreamState::current_failure() const {
+  try {
+    throw;
+  } catch (const Error& error) {
+    return std::make_shared<Error>(error);
+  } catch (const std::exception& error) {
+    return std::make_shared<Error>(ErrorCode::failed,
+                                   cat(name_, ": a host task threw: ", error.what()));
+  } catch (...) {
+    return std::make_shared<Error>(ErrorCode::failed, name_ + ": a host task threw");
+  }
+}
+
+void StreamState::execute(Lock& lock, Action& action, Ticket ticket, bool dropped) {
+  const auto* record = std::get_if<Record>(&action);
+  const bool is_wait = std::holds_alternative<Wait>(action);
+  const bool runs = record != nullptr || is_wait || (!dropped && !failure_);
+  busy_ = true;
+  blocking_ = is_wait || std::holds_alternative<Task>(action);
+  lock.unlock();
+  Failure failure;
+  try {
+    if (runs) perform(action);
+  } catch (...) {
+    failure = current_failure();
+  }
+  // What the command refers to is dropped before anyone can see that it has ended.
+  if (record == nullptr) action = Fill{};
+  lock.lock();
+
+  busy_ = false;
+  ++executed_;
+  if (failure && !dropped) note_failure(std::move(failure), ticket);
+  if (queue_ == nullptr) {
+    finished_.store(ticket, std::memory_order_release);
+    if (record != nullptr) finish_oldest();
+  } else if (record != nullptr) {
+    record->marker->waited_for.swap(waited_for_);
+    record->marker->kept.swap(kept_);
+    record->marker->state = Marker::State::submitted;
+    stretch_ = new_stretch();
+  }
+  if (record != nullptr || watchers_ > 0 || executed_ % 1024 == 0) progress_.notify();
+}
+
+void StreamState::take_turn() {
+  if (queue_ == nullptr || !queue_->is_shared || has_turn_) return;
+  while (queue_->turn.exchange(true)) queue_->turn.wait(true);
+  has_turn_ = true;
+}
+
+void StreamState::perform(Action& action) {
+  if (auto* task = std::get_if<Task>(&action)) return perform_task(*task);
+  if (auto* wait = std::get_if<Wait>(&action)) return perform_wait(*wait);
+  take_turn();
+  bp_queue queue = queue_ != nullptr ? queue_->handle : nullptr;
+  if (auto* launch = std::get_if<Launch>(&action)) {
+    if (queue_ != nullptr && launch->kernel->kept_by.load(std::memory_order_relaxed) != stretch_) {
+      launch->kernel->kept_by.store(stretch_, std::memory_order_relaxed);
+      kept_.emplace_back(launch->kernel);
+    }
+    launch->run(queue);
+  } else if (auto* copy = std::get_if<Copy>(&action)) {
+    context_.copy(queue, copy->direction, copy->dst, copy->src, copy->bytes);
+  } else if (auto* fill = std::get_if<Fill>(&action)) {
+    context_.memset(queue, fill->dst, fill->value, fill->bytes);
+  } else if (auto* peer = std::get_if<PeerCopy>(&action)) {
+    context_.copy_peer(queue, *peer->dst_context, peer->dst, *peer->src_context, peer->src,
+                       peer->bytes);
+  } else {
+    perform_record(*std::get<Record>(action).marker);
+  }
+}
+
+void StreamState::perform_task(Task& task) {
+  if (task.after) {
+    wait_until_finished(*task.after);
+    if (task.after->failure) return;
+  }
+  task.body();
+}
+
+void StreamState::perform_wait(Wait& wait) {
+  Marker& marker = *wait.marker;
+  if (queue_ != nullptr && !wait.other_device) {
+    marker.stream.wait_until_submitted(marker);
+    if (marker.has_fence && !marker.is_finished()) {
+      take_turn();
+      try {
+        context_.queue_wait(queue_->handle, marker.fence);
+      } catch (const Error&) {
+        marker.stream.wait_until_finished(marker);
+        throw;
+      }
+      waited_for_.push_back({wait.marker, wait.passes_failure});
+      return;
+    }
+  }
+  marker.stream.wait_until_finished(marker);
+  if (wait.passes_failure && marker.failure) throw Error(*marker.failure);
+}
+
+void StreamState::perform_record(Marker& marker) {
+  if (queue_ == nullptr) {
+    if (marker.timed) marker.time = std::chrono::steady_clock::now();
+    return;
+  }
+  // Without a fence nobody could tell when the memory of earlier work is free, so it tries again.
+  Failure failure;
+  for (int attempt = 0; attempt < 3 && !marker.has_fence; ++attempt) {
+    bool taken = false;
+    try {
+      marker.fence = marker.fences.take(marker.timed);
+      taken = true;
+      context_.fence_record(queue_->handle, marker.fence);
+      marker.has_fence = true;
+    } catch (...) {
+      if (taken) context_.fence_destroy(marker.fence);
+      failure = current_failure();
+    }
+  }
+  if (std::exchange(has_turn_, false)) {
+    queue_->turn = false;
+    queue_->turn.notify_one();
+  }
+  if (!marker.has_fence) context_.lose(failure->what());
+  if (failure) throw Error(*failure);
+}
+
+}  // namespace backplane::detail

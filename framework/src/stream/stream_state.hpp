@@ -1,0 +1,160 @@
+#pragma once
+
+#include <deque>
+#include <thread>
+
+#include "core/signal.hpp"
+#include "stream/command.hpp"
+
+namespace backplane::detail {
+
+class DeviceState;
+class PluginContext;
+
+/// How long an exiting process waits for a blocked host task.
+inline constexpr std::chrono::seconds exit_patience{2};
+
+/// A backend's queue. A device's last one is shared by the streams that find no other. Each of them
+/// holds `turn` from a command to a fence of its own, so that a failure reaches the right stream.
+struct Queue {
+  bp_queue handle = nullptr;
+  bool is_shared = false;
+  std::atomic<bool> turn{false};  ///< Whoever gives it back may not be the thread that took it.
+};
+
+/// What a `Stream` points to. Its device owns it, and any thread may use it.
+///
+/// A command runs on the thread that submits it if nothing is ahead of it and it need not block;
+/// otherwise it is held for the stream's worker. The stream's lock is never held across a call to
+/// the backend, the host or another stream.
+class StreamState final : public Object {
+ public:
+  /// `queue` is null on a backend without queues. `is_direct`: work may run on the caller's thread.
+  StreamState(DeviceState& device, std::string name, Queue* queue, bool is_direct);
+
+  DeviceState& device() const { return device_; }
+  const std::string& name() const { return name_; }
+
+  // ---- Submitting (submit.cpp) ----
+
+  void submit(Command&& command);
+  /// Submits it only if it will have run when this returns.
+  bool run_now(Command&& command);
+  /// A marker at the end of the work so far.
+  Ref<Marker> mark(bool timed = false);
+  /// Call it before a command that may block for long. Whoever must wait for the work so far then
+  /// need not wait for that command too.
+  void mark_before_blocking();
+  /// Orders later work, and later reuse of `regions`, after a marker of any device.
+  void wait_for(Ref<Marker> marker, bool passes_failure, std::span<const Region> regions = {});
+  /// A block may have been reused while work on its home stream still used it. `submit` sees to
+  /// that.
+  void order_after_earlier_owners(std::span<const Region> regions);
+  /// Blocks until native code may queue work here that uses `regions`.
+  bp_queue enter_native(std::span<const Region> regions);
+  /// A ticket that ends after the native work queued so far.
+  Ticket ticket_for_native_work();
+  /// At least `bytes` of this stream's scratch memory.
+  Ref<Block> workspace(std::uint64_t bytes);
+
+  // ---- Progress (progress.cpp) ----
+
+  /// Whether that command is known to have ended.
+  bool has_finished(Ticket ticket) const {
+    return finished_.load(std::memory_order_acquire) >= ticket;
+  }
+  /// Asks the backend whether it has ended. Does not block.
+  void look_for_end(Ticket ticket);
+  /// Blocks until it has ended, failed or not; unless the caller is a task that stands before it.
+  void wait_for_end(Ticket ticket);
+  /// Whether a marker of this stream is finished. Does not block.
+  bool poll(const Marker& marker);
+  bool is_idle();
+  /// Blocks until a marker of this stream is finished, and throws its failure.
+  void wait(const Marker& marker);
+  /// Throws if the calling thread would wait for itself by waiting for this stream.
+  void check_may_block() const;
+
+  // ---- Ending (worker.cpp) ----
+
+  /// Waits for the held commands. One that is blocked past `patience` is given up, with the rest.
+  void settle_for_exit(std::chrono::steady_clock::time_point& patience);
+  /// No handle is left. Waits for the backend, and drops all that the stream refers to.
+  void shut_down() noexcept;
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+  struct Held {
+    Action action;
+    Ticket ticket;
+    bool dropped = false;
+  };
+
+  Ticket issue(std::span<const Region> regions);
+  bool can_run_here(const Action& action) const;
+  void wait_for_room(Lock& lock);
+  void dispatch(Lock& lock, Action&& action, Ticket ticket);
+  void hold(Action&& action, Ticket ticket);
+  Ref<Marker> new_marker(bool timed);
+  Ref<Marker> mark(Lock& lock, bool timed);
+  Ref<Marker> marker_after(Ticket ticket);
+
+  // Only the thread that has set `busy_` calls these (execute.cpp).
+  void execute(Lock& lock, Action& action, Ticket ticket, bool dropped);
+  void perform(Action& action);
+  void perform_task(Task& task);
+  void perform_wait(Wait& wait);
+  void perform_record(Marker& marker);
+  void take_turn();
+  Failure current_failure() const;
+
+  void note_failure(Failure failure, Ticket from);
+  void finish_oldest();
+  bool retire_until(const Marker& marker, bool block);
+  void wait_until_submitted(const Marker& marker);
+  void wait_until_finished(const Marker& marker);
+  void start_worker();
+  void work();
+
+  /// The stream whose worker the calling thread is.
+  static thread_local StreamState* worked_on;
+
+  DeviceState& device_;
+  PluginContext& context_;
+  const std::string name_;
+  Queue* const queue_;
+  const bool is_direct_;
+  std::atomic<Ticket> finished_{0};
+
+  std::mutex mutex_;
+  Signal work_ready_;
+  Signal progress_;
+  Ticket issued_ = 0;
+  std::uint64_t executed_ = 0;  ///< A count of actions.
+  int watchers_ = 0;            ///< Threads that wait for that count.
+  std::deque<Held> held_;
+  std::deque<Ref<Marker>> markers_;  ///< The unfinished ones, oldest first.
+  Ref<Marker> last_marker_;
+  Ticket marked_ = 0;
+  Failure failure_;  ///< Not yet thrown at the host.
+  Ticket failed_from_ = 0;
+  bool busy_ = false;
+  bool blocking_ = false;  ///< Busy with a task or a wait.
+  bool has_native_work_ = false;
+  bool stopping_ = false;
+  Ref<Object> keeps_open_;  ///< The device, while the worker has something to do.
+  std::thread worker_;
+  Ref<Block> workspace_;
+
+  // Of the thread that has set `busy_`.
+  bool has_turn_ = false;
+  std::uint64_t stretch_;  ///< Names the commands since the last fence; unique in the process.
+  std::vector<Marker::Dependency> waited_for_;
+  std::vector<Ref<Object>> kept_;
+};
+
+std::uint64_t new_stretch();
+
+inline StreamState& state_of(const Stream& stream) { return Access::get<StreamState>(stream); }
+
+}  // namespace backplane::detail

@@ -1,0 +1,195 @@
+/// How commands enter a stream.
+#include <algorithm>
+
+#include "device/device_state.hpp"
+#include "stream/stream_state.hpp"
+
+namespace backplane::detail {
+namespace {
+
+/// A host that runs further ahead than these is made to wait.
+constexpr std::size_t max_held = 16384;
+constexpr std::size_t max_markers = 4096;
+/// Fences are recorded when someone needs one, and this often, so that kernels get released.
+constexpr Ticket commands_per_fence = 256;
+
+}  // namespace
+
+StreamState::StreamState(DeviceState& device, std::string name, Queue* queue, bool is_direct)
+    : Object(device),
+      device_(device),
+      context_(device.context()),
+      name_(std::move(name)),
+      queue_(queue),
+      is_direct_(is_direct),
+      stretch_(new_stretch()) {}
+
+void StreamState::order_after_earlier_owners(std::span<const Region> regions) {
+  for (const Region& region : regions) {
+    Block* block = region.block;
+    if (block == nullptr || block->home == this || block->inherited_ticket == 0) continue;
+    if (block->home->has_finished(block->inherited_ticket) || block->is_used_by_other(this))
+      continue;
+    if (auto marker = block->home->marker_after(block->inherited_ticket))
+      wait_for(std::move(marker), false);
+  }
+}
+
+Ticket StreamState::issue(std::span<const Region> regions) {
+  ++issued_;
+  for (const Region& region : regions) {
+    if (region.block != nullptr) region.block->note_use(this, issued_);
+  }
+  return issued_;
+}
+
+bool StreamState::can_run_here(const Action& action) const {
+  if (busy_ || !held_.empty()) return false;
+  if (const auto* wait = std::get_if<Wait>(&action)) {
+    const Marker::State state = wait->marker->state.load();
+    return state == Marker::State::finished ||
+           (state == Marker::State::submitted && !wait->other_device);
+  }
+  if (const auto* task = std::get_if<Task>(&action)) {
+    return is_direct_ && queue_ == nullptr && !task->is_the_hosts;
+  }
+  return is_direct_ || std::holds_alternative<Record>(action);
+}
+
+void StreamState::hold(Action&& action, Ticket ticket) {
+  held_.push_back({std::move(action), ticket});
+  if (!keeps_open_) keeps_open_ = &device_;
+  work_ready_.notify();
+}
+
+void StreamState::dispatch(Lock& lock, Action&& action, Ticket ticket) {
+  if (!can_run_here(action)) return hold(std::move(action), ticket);
+  execute(lock, action, ticket, false);
+  if (!held_.empty()) work_ready_.notify();
+}
+
+void StreamState::wait_for_room(Lock& lock) {
+  // A task that queues work could be what the queue is waiting for.
+  if (held_.size() < max_held || worked_on != nullptr) return;
+  progress_.wait(
+      lock, [&] { return held_.size() <= max_held / 2; }, [&] { context_.thread_idle(); });
+}
+
+void StreamState::submit(Command&& command) {
+  context_.check_not_lost();
+  order_after_earlier_owners(command.regions);
+  Lock lock(mutex_);
+  if (!can_run_here(command.action)) {
+    start_worker();
+    wait_for_room(lock);
+    if (auto* task = std::get_if<Task>(&command.action); task != nullptr && queue_ != nullptr) {
+      task->after = new_marker(false);
+      hold(Record{task->after}, issued_);
+    }
+  }
+  dispatch(lock, std::move(command.action), issue(command.regions));
+  if (queue_ == nullptr) return;
+  if (queue_->is_shared || issued_ - marked_ >= commands_per_fence) mark(lock, false);
+}
+
+bool StreamState::run_now(Command&& command) {
+  context_.check_not_lost();
+  if (queue_ != nullptr) return false;
+  order_after_earlier_owners(command.regions);
+  Lock lock(mutex_);
+  if (!can_run_here(command.action)) return false;
+  dispatch(lock, std::move(command.action), issue(command.regions));
+  return true;
+}
+
+Ref<Marker> StreamState::new_marker(bool timed) {
+  last_marker_ = markers_.emplace_back(new Marker(*this, device_.fences(), issued_, timed));
+  marked_ = issued_;
+  return last_marker_;
+}
+
+Ref<Marker> StreamState::mark(Lock& lock, bool timed) {
+  if (last_marker_ && marked_ == issued_ && !timed && !has_native_work_) return last_marker_;
+  if (busy_) start_worker();
+  Ref<Marker> marker = new_marker(timed);
+  dispatch(lock, Record{marker}, issued_);
+  if (queue_ != nullptr && markers_.size() % 16 == 0 && !markers_.empty()) {
+    const bool too_many = markers_.size() >= max_markers;
+    const Ref<Marker> target = too_many ? markers_[max_markers / 2] : marker;
+    lock.unlock();
+    retire_until(*target, too_many);
+    lock.lock();
+  }
+  return marker;
+}
+
+Ref<Marker> StreamState::mark(bool timed) {
+  Lock lock(mutex_);
+  wait_for_room(lock);
+  return mark(lock, timed);
+}
+
+/// The earliest marker that follows a command; null if that has ended.
+Ref<Marker> StreamState::marker_after(Ticket ticket) {
+  Lock lock(mutex_);
+  if (has_finished(ticket)) return nullptr;
+  const auto found = std::partition_point(markers_.begin(), markers_.end(),
+                                          [&](auto& marker) { return marker->ticket < ticket; });
+  return found != markers_.end() ? *found : mark(lock, false);
+}
+
+void StreamState::mark_before_blocking() {
+  Lock lock(mutex_);
+  if (marked_ != issued_ && !has_finished(issued_)) mark(lock, false);
+}
+
+void StreamState::wait_for(Ref<Marker> marker, bool passes_failure,
+                           std::span<const Region> regions) {
+  if (marker->is_finished() && !(passes_failure && marker->failure)) return;
+  DeviceState& other = marker->stream.device();
+  mark_before_blocking();
+  submit({Wait{&other == &device_ ? nullptr : &other, std::move(marker), passes_failure}, regions});
+}
+
+bp_queue StreamState::enter_native(std::span<const Region> regions) {
+  context_.check_not_lost();
+  check_may_block();
+  order_after_earlier_owners(regions);
+  Lock lock(mutex_);
+  const std::uint64_t ahead = executed_ + held_.size() + (busy_ ? 1 : 0);
+  ++watchers_;
+  progress_.wait(
+      lock, [&] { return executed_ >= ahead; }, [&] { context_.thread_idle(); });
+  --watchers_;
+  if (failure_) {
+    const Ref<Marker> marker = mark(lock, false);
+    lock.unlock();
+    wait(*marker);
+    lock.lock();
+  }
+  if (queue_ == nullptr) return nullptr;
+  has_native_work_ = true;
+  for (const Region& region : regions) {
+    if (region.block != nullptr) region.block->note_use(this, until_freed);
+  }
+  return queue_->handle;
+}
+
+Ticket StreamState::ticket_for_native_work() {
+  const Lock lock(mutex_);
+  return ++issued_;
+}
+
+Ref<Block> StreamState::workspace(std::uint64_t bytes) {
+  Lock lock(mutex_);
+  if (workspace_ && workspace_->size >= bytes) return workspace_;
+  Ref<Block> block = std::move(workspace_);
+  lock.unlock();
+  block = nullptr;
+  block = device_.memory().allocate(bytes, this);
+  lock.lock();
+  if (!workspace_) workspace_ = block;
+  return block;
+}
+
+}  // namespace backplane::detail

@@ -1,0 +1,25 @@
+/// Moves bytes. Each region is of the stream's device unless said otherwise, and may be empty.
+#pragma once
+
+#include "stream/stream_state.hpp"
+
+namespace backplane::detail {
+
+/// Host memory of `device` to copy through. May block, to keep what is in flight bounded.
+Ref<Block> allocate_staging(DeviceState& device, std::uint64_t bytes);
+
+/// Queues a copy of `src.bytes`. The host's side is in a host block.
+void copy(StreamState& stream, CopyDirection direction, Region dst, Region src);
+/// Queues copies between a view on the device and its elements packed in a host block.
+void copy_by_runs(StreamState& stream, CopyDirection direction, const Layout& layout,
+                  const Region& view, const Region& packed);
+void fill(StreamState& stream, const Region& dst, std::uint8_t value);
+/// Returns when `src` may be reused.
+void upload(StreamState& stream, const Region& dst, const void* src);
+/// Returns when `dst` has the bytes. Throws the stream's failure.
+void download(StreamState& stream, void* dst, const Region& src);
+/// Copies between two opens, each with its own stream. `issuer` is one of the two.
+void copy_across(StreamState& issuer, StreamState& dst_stream, const Region& dst,
+                 StreamState& src_stream, const Region& src);
+
+}  // namespace backplane::detail
