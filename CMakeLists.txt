@@ -28,6 +28,11 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(BACKPLANE_PLUGIN_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/backplane)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
+# For code whose speed does not matter: argument parsing, printing and tests.
+function(backplane_compile_quickly target)
+  target_compile_options(${target} PRIVATE -O0)
+endfunction()
+
 add_subdirectory(framework)
 add_subdirectory(sdk)
 add_subdirectory(plugins/cpu)

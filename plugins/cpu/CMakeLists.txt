@@ -1,0 +1,28 @@
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(hwy REQUIRED)
+# oneDNN's own CMake package demands OpenCL's headers on Debian, which the CPU has no use for.
+find_path(BACKPLANE_DNNL_INCLUDE_DIR dnnl.hpp REQUIRED)
+find_library(BACKPLANE_DNNL_LIBRARY dnnl REQUIRED)
+
+backplane_add_plugin(cpu
+  context.cpp
+  convert.cpp
+  convolution.cpp
+  data.cpp
+  elementwise.cpp
+  matmul.cpp
+  onednn.cpp
+  pooling.cpp
+  reduction.cpp
+  rows.cpp
+  simd.cpp
+  system.cpp
+  team.cpp)
+target_include_directories(backplane_cpu PRIVATE .)
+target_include_directories(backplane_cpu SYSTEM PRIVATE ${BACKPLANE_DNNL_INCLUDE_DIR})
+target_link_libraries(backplane_cpu PRIVATE ${BACKPLANE_DNNL_LIBRARY} hwy::hwy OpenMP::OpenMP_CXX)
+# On x86 that leaves AVX-512, AVX2, SSE4 and plain code.
+set_source_files_properties(simd.cpp PROPERTIES
+  COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|(HWY_AVX3-1))")
+set_target_properties(backplane_cpu PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS backplane_cpu DESTINATION ${CMAKE_INSTALL_LIBDIR}/backplane)

@@ -1,0 +1,124 @@
+#include "context.hpp"
+
+#include <malloc.h>
+#include <sys/mman.h>
+
+#include <atomic>
+#include <backplane/sdk/export.hpp>
+#include <cstdlib>
+#include <cstring>
+
+#include "kernels.hpp"
+#include "onednn.hpp"
+#include "simd.hpp"
+#include "system.hpp"
+#include "team.hpp"
+
+namespace backplane::cpu {
+namespace {
+
+constexpr std::uint64_t huge_page = 2 << 20;
+constexpr int max_threads = 1024;
+
+/// By every open. The system promises memory that it does not have, and then kills the process.
+std::atomic<std::uint64_t> allocated{0};
+
+int default_threads() {
+  static const int threads = [] {
+    const char* variable = secure_getenv("OMP_NUM_THREADS");
+    const long asked = variable == nullptr ? 0 : std::strtol(variable, nullptr, 10);
+    return static_cast<int>(
+        std::min<long>({System().thread_budget(), asked > 0 ? asked : max_threads, max_threads}));
+  }();
+  return threads;
+}
+
+/// The budget may have shrunk since the default was taken, as in a forked and pinned worker.
+int threads_for(const sdk::Settings& settings) {
+  const auto asked = static_cast<int>(settings.number("threads"));
+  return asked == default_threads() ? std::min(asked, System().thread_budget()) : asked;
+}
+
+}  // namespace
+
+std::vector<sdk::Option> CPUContext::options() {
+  return {{"threads", sdk::Option::Type::integer, std::to_string(default_threads()),
+           "Compute threads; by default, what affinity, the cgroup quota and OMP_NUM_THREADS allow",
+           1, max_threads}};
+}
+
+std::vector<DeviceInfo> CPUContext::devices(const sdk::Settings& settings) {
+  const System system;
+  return {{.name = system.processor_name(),
+           .type = DeviceType::CPU,
+           .kind = DeviceKind::cpu,
+           .memory_total = system.memory().total,
+           .alignment = 64,
+           .splits_blocks = true,
+           .has_pointers = true,
+           .host_addressable = true,
+           .thread_safe = true,
+           .properties = {{"threads", std::to_string(threads_for(settings))},
+                          {"instruction_set", simd().instruction_set},
+                          {"onednn_version", onednn::version()}}}};
+}
+
+CPUContext::CPUContext(int /*index*/, const sdk::Settings& settings)
+    : settings_(settings),
+      threads_(threads_for(settings)),
+      memory_total_(System().memory().total) {}
+
+void* CPUContext::allocate(std::uint64_t bytes) {
+  if (allocated + bytes > memory_total_) {
+    throw Error(ErrorCode::out_of_memory, "that would pass the " + std::to_string(memory_total_) +
+                                              " bytes that this process may use");
+  }
+  void* memory = nullptr;
+  if (posix_memalign(&memory, bytes >= huge_page ? huge_page : 64, bytes) != 0) return nullptr;
+  if (bytes >= huge_page) madvise(memory, bytes, MADV_HUGEPAGE);
+  allocated += malloc_usable_size(memory);
+  return memory;
+}
+
+void CPUContext::deallocate(void* memory) noexcept {
+  allocated -= malloc_usable_size(memory);
+  std::free(memory);
+}
+
+void CPUContext::copy(bp_queue /*queue*/, CopyDirection /*direction*/, Address dst, Address src,
+                      std::uint64_t bytes) {
+  std::memmove(sdk::pointer(dst), sdk::pointer(src),
+               bytes);  // Wrapped memory may be on both sides.
+}
+
+void CPUContext::memset(bp_queue /*queue*/, Address dst, std::uint8_t value, std::uint64_t bytes) {
+  std::memset(sdk::pointer(dst), value, bytes);
+}
+
+MemoryInfo CPUContext::memory_info() { return System().memory(); }
+
+void CPUContext::copy_peer(bp_queue queue, DeviceContext& /*dst_context*/, Address dst,
+                           DeviceContext& /*src_context*/, Address src, std::uint64_t bytes) {
+  copy(queue, CopyDirection::on_device, dst, src, bytes);
+}
+
+Address CPUContext::memory_import(void* native, std::uint64_t /*bytes*/) { return {native, 0}; }
+
+std::unique_ptr<Kernel> CPUContext::prepare(sdk::Op& op) {
+  switch (sdk::family_of(op.id())) {
+    case sdk::Family::data: return prepare_data(*this, op);
+    case sdk::Family::elementwise: return prepare_elementwise(*this, op);
+    case sdk::Family::reduction: return prepare_reduction(*this, op);
+    case sdk::Family::matmul: return prepare_matmul(*this, op);
+    case sdk::Family::convolution: return prepare_convolution(*this, op);
+    case sdk::Family::pooling: return prepare_pooling(*this, op);
+    case sdk::Family::rows: return prepare_rows(*this, op);
+  }
+  return nullptr;
+}
+
+void CPUContext::thread_idle() noexcept { Team::rest(); }
+
+}  // namespace backplane::cpu
+
+BACKPLANE_PLUGIN(cpu, backplane::cpu::CPUContext)

@@ -1,0 +1,117 @@
+#include "elementwise.hpp"
+
+#include "kernels.hpp"
+#include "team.hpp"
+
+namespace backplane::cpu {
+
+template <class T>
+Mapper<T>::Mapper(Function function, const Layout& out, const Layout& a, const Layout* b)
+    : function_(function),
+      is_binary_(b != nullptr),
+      loop_(sdk::make_loop(sdk::Order::memory, out.shape, out.strides, a.strides,
+                           (b != nullptr ? *b : a).strides)) {
+  const auto inner = loop_.inner();
+  access_ = {{{out.dtype, inner.strides[0]},
+              {a.dtype, inner.strides[1]},
+              {(b != nullptr ? *b : a).dtype, inner.strides[2]}}};
+  const typename sdk::Loop<3>::Offsets repeats{inner.size * inner.strides[0],
+                                               inner.size * inner.strides[1], 0};
+  if (is_binary_ && loop_.rank == 2 && loop_.axes[0].strides == repeats &&
+      inner.size <= tile_length / 2) {
+    period_ = inner.size;
+    loop_.axes[0] = {loop_.count, {inner.strides[0], inner.strides[1], 0}};
+    loop_.rank = 1;
+  }
+}
+
+template <class T>
+void Mapper<T>::map_part(std::byte* out, const std::byte* a, const std::byte* b, T alpha, T beta,
+                         std::int64_t begin, std::int64_t end) const {
+  std::array<Tile<T>, 3> tiles;
+  std::int64_t longest = tile_length;
+  if (period_ > 0) {
+    longest = std::min(tile_length / period_ * period_, end - begin);
+    const T* row = access_[2].read(b, 0, period_, tiles[0]);
+    for (std::int64_t at = 0; at < longest; at += period_)
+      std::copy_n(row, period_, tiles[2].data() + at);
+  }
+  loop_.for_each_run(begin, end, longest,
+                     [&](const auto& offsets, std::int64_t, std::int64_t length) {
+                       const T* first = access_[1].read(a, offsets[1], length, tiles[1]);
+                       const T* second = is_binary_ && period_ == 0
+                                             ? access_[2].read(b, offsets[2], length, tiles[2])
+                                             : tiles[2].data();
+                       T* result = access_[0].target(out, offsets[0], tiles[0]);
+                       vectors_.map(function_, result, first, second, length, alpha, beta);
+                       access_[0].write(out, offsets[0], length, result);
+                     });
+}
+
+template <class T>
+void Mapper<T>::operator()(int threads, std::byte* out, const std::byte* a, const std::byte* b,
+                           T alpha, T beta) const {
+  const std::int64_t unit = period_ > 0 ? period_ : 16;
+  const bool is_costly =
+      function_ >= Function::exp && function_ <= Function::gelu_tanh && function_ != Function::relu;
+  parallel_for(threads, (loop_.count + unit - 1) / unit, is_costly ? 8 * unit : unit,
+               [&](std::int64_t begin, std::int64_t end) {
+                 map_part(out, a, b, alpha, beta, begin * unit, std::min(end * unit, loop_.count));
+               });
+}
+
+template <class T>
+Epilogue<T>::Epilogue(const Layout& out, const Layout* bias, Activation activation) {
+  constexpr std::array functions{Function::relu, Function::tanh, Function::sigmoid, Function::gelu,
+                                 Function::gelu_tanh};
+  const bool fuses = bias != nullptr && activation == Activation::relu;
+  if (bias != nullptr) add_.emplace(fuses ? Function::add_relu : Function::add, out, out, bias);
+  if (activation != Activation::none && !fuses) {
+    activate_.emplace(functions[static_cast<std::size_t>(activation) - 1], out, out, nullptr);
+  }
+}
+
+template <class T>
+void Epilogue<T>::operator()(int threads, std::byte* out, const std::byte* bias) const {
+  if (add_) (*add_)(threads, out, out, bias);
+  if (activate_) (*activate_)(threads, out, out, nullptr);
+}
+
+template class Epilogue<float>;
+template class Epilogue<double>;
+
+namespace {
+
+template <class T>
+class ElementwiseKernel final : public Kernel {
+ public:
+  ElementwiseKernel(const CPUContext& context, sdk::Op& op)
+      : threads_(context.threads()),
+        id_(op.id()),
+        mapper_(id_ == OpId::gelu && op.attribute("approximate") != 0 ? Function::gelu_tanh
+                                                                      : function_of(id_),
+                op.output(), op.input(0), is_binary() ? &op.input(1) : nullptr) {}
+
+  void launch(bp_queue /*queue*/, const bp_launch& launch) override {
+    const auto scalar = [&](int i) {
+      return id_ == OpId::axpby ? static_cast<T>(launch.scalars[i].value.f64) : 0;
+    };
+    mapper_(threads_, sdk::pointer(launch.outputs[0]), sdk::pointer(launch.inputs[0]),
+            is_binary() ? sdk::pointer(launch.inputs[1]) : nullptr, scalar(0), scalar(1));
+  }
+
+ private:
+  bool is_binary() const { return !spec_of(id_).inputs[1].empty(); }
+
+  int threads_;
+  OpId id_;
+  Mapper<T> mapper_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> prepare_elementwise(const CPUContext& context, sdk::Op& op) {
+  return make_for<ElementwiseKernel>(op.output().dtype, context, op);
+}
+
+}  // namespace backplane::cpu

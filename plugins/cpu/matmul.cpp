@@ -1,0 +1,141 @@
+#include <backplane/sdk/product.hpp>
+
+#include "elementwise.hpp"
+#include "kernels.hpp"
+#include "onednn.hpp"
+#include "team.hpp"
+
+namespace backplane::cpu {
+namespace {
+
+/// A matrix product of fewer multiplications than this does not repay a call to oneDNN.
+constexpr double small_product = 200'000;
+
+template <class T>
+class MatmulKernel final : public Kernel {
+ public:
+  MatmulKernel(const CPUContext& context, sdk::Op& op)
+      : threads_(context.threads()),
+        op_(op),
+        uses_onednn_(std::is_same_v<T, float> &&
+                     static_cast<double>(op_.m * op_.n) * static_cast<double>(op_.k) >=
+                         small_product),
+        c_(stage(op_.out)),
+        a_(stage(op_.a)),
+        b_(stage(op_.b)),
+        batch_(sdk::make_loop(sdk::Order::row_major, sdk::leading(op_.out.shape, 2),
+                              c_.layout().strides, a_.layout().strides, b_.layout().strides)),
+        epilogue_(c_.layout(), op_.bias ? &*op_.bias : nullptr, op_.activation) {
+    if (!uses_onednn_) return;
+    const Team team(threads_);
+    primitive_ = onednn::product(one_matrix(c_), one_matrix(a_), one_matrix(b_), scratch_);
+    context.settings().log(
+        LogLevel::debug,
+        "cpu: matmul uses oneDNN's " + (primitive_ ? primitive_->implementation() : "sgemm"));
+  }
+
+  std::uint64_t scratch_bytes() const override { return scratch_.size(); }
+
+  void launch(bp_queue /*queue*/, const bp_launch& launch) override {
+    const auto alpha = static_cast<T>(launch.scalars[0].value.f64);
+    const auto beta = static_cast<T>(launch.scalars[1].value.f64);
+    const Operands data{beta != 0 ? c_.read(threads_, launch.outputs[0], launch)
+                                  : c_.place(launch.outputs[0], launch),
+                        a_.read(threads_, launch.inputs[op_.a_input], launch),
+                        b_.read(threads_, launch.inputs[op_.b_input], launch)};
+    // With alpha 0, BLAS would not look for NaN in the operands.
+    if (uses_onednn_ && alpha != 0) {
+      multiply_by_onednn(data, sdk::pointer(launch.scratch), alpha, beta);
+    } else {
+      multiply_in_tiles(data, alpha, beta);
+    }
+    epilogue_(threads_, data[0], op_.bias ? sdk::pointer(launch.inputs[2]) : nullptr);
+    c_.write_back(threads_, launch.outputs[0], launch);
+  }
+
+ private:
+  using Operands = std::array<std::byte*, 3>;
+
+  Staged stage(const Layout& given) {
+    const auto order = sdk::BlasOrder::of(given);
+    Layout wanted = given;
+    if (given.dtype != dtype_of<T> || (uses_onednn_ && !order)) {
+      wanted = {dtype_of<T>, given.shape, dense_strides(given.shape)};
+    } else if (order) {
+      // The stride of an axis of size 1 is anything, and BLAS checks it.
+      wanted.strides[given.rank() - 2] = order->by_rows ? order->leading : 1;
+      wanted.strides[given.rank() - 1] = order->by_rows ? 1 : order->leading;
+    }
+    // An empty operand has no memory to step through.
+    for (std::size_t i = 0; i < given.rank() && given.count() == 0; ++i) wanted.strides[i] = 0;
+    return {given, wanted, scratch_};
+  }
+
+  static Layout one_matrix(const Staged& operand) {
+    const Layout& all = operand.layout();
+    const std::size_t rows = all.rank() - 2;
+    return {
+        all.dtype, {all.shape[rows], all.shape.back()}, {all.strides[rows], all.strides.back()}};
+  }
+
+  template <class E>
+  static Matrix<E> matrix(const Staged& operand, std::byte* data, std::int64_t offset,
+                          std::int64_t row = 0, std::int64_t column = 0) {
+    const Dims& strides = operand.layout().strides;
+    const std::int64_t row_stride = strides[strides.size() - 2];
+    return {reinterpret_cast<E*>(data) + offset + row * row_stride + column * strides.back(),
+            row_stride, strides.back()};
+  }
+
+  void multiply_by_onednn(const Operands& data, std::byte* scratch, T alpha, T beta) {
+    if constexpr (std::is_same_v<T, float>) {
+      const Team team(threads_);
+      for (std::int64_t i = 0; i < batch_.count; ++i) {
+        const auto at = batch_.offsets(i);
+        if (primitive_ && alpha == 1 && beta == 0) {
+          primitive_->run({data[1] + at[1] * sizeof(T), data[2] + at[2] * sizeof(T),
+                           data[0] + at[0] * sizeof(T)},
+                          scratch);
+        } else {
+          onednn::multiply(matrix<T>(c_, data[0], at[0]), matrix<const T>(a_, data[1], at[1]),
+                           matrix<const T>(b_, data[2], at[2]), op_.m, op_.n, op_.k, alpha, beta);
+        }
+      }
+    }
+  }
+
+  void multiply_in_tiles(const Operands& data, T alpha, T beta) const {
+    constexpr std::int64_t edge = 128;
+    const std::int64_t across = (op_.n + edge - 1) / edge;
+    const std::int64_t tiles = across * ((op_.m + edge - 1) / edge);
+    const std::int64_t cost = std::min(op_.m, edge) * std::min(op_.n, edge) * (op_.k + 1) / 8 + 1;
+    parallel_for(threads_, batch_.count * tiles, cost, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t i = begin; i < end; ++i) {
+        const auto at = batch_.offsets(i / tiles);
+        const std::int64_t row = i % tiles / across * edge;
+        const std::int64_t column = i % across * edge;
+        simd().of<T>().multiply(
+            matrix<T>(c_, data[0], at[0], row, column), matrix<const T>(a_, data[1], at[1], row),
+            matrix<const T>(b_, data[2], at[2], 0, column), std::min(edge, op_.m - row),
+            std::min(edge, op_.n - column), op_.k, alpha, beta);
+      }
+    });
+  }
+
+  int threads_;
+  sdk::Product op_;
+  bool uses_onednn_;
+  sdk::ScratchPlan scratch_;
+  Staged c_, a_, b_;
+  sdk::Loop<3> batch_;
+  Epilogue<T> epilogue_;
+  std::unique_ptr<onednn::Primitive> primitive_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> prepare_matmul(const CPUContext& context, sdk::Op& op) {
+  return make_for<MatmulKernel>(op.output().dtype, context, op);
+}
+
+}  // namespace backplane::cpu

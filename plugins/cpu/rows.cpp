@@ -1,0 +1,178 @@
+/// Softmax, layer norm and cross-entropy: each makes a few passes along every row.
+#include <cmath>
+#include <limits>
+
+#include "convert.hpp"
+#include "kernels.hpp"
+#include "simd.hpp"
+#include "team.hpp"
+
+namespace backplane::cpu {
+namespace {
+
+using sdk::pointer;
+
+template <class T>
+class RowKernel final : public Kernel {
+ public:
+  RowKernel(const CPUContext& context, sdk::Op& op) : threads_(context.threads()), id_(op.id()) {
+    const Layout& x = op.input();
+    const Layout* out = op.optional_output(id_ == OpId::softmax_cross_entropy ? 1 : 0);
+    has_out_ = out != nullptr;
+    if (!has_out_) out = &x;
+    length_ = x.shape.back();
+    rows_ = sdk::make_loop(sdk::Order::row_major, sdk::leading(x.shape), x.strides, out->strides);
+    x_ = along_last_axis(x);
+    out_ = along_last_axis(*out);
+    if (id_ == OpId::softmax_cross_entropy) {
+      labels_ = op.input(1);
+      loss_ = along_last_axis(op.output(0));
+    }
+    for (std::size_t i = 0; id_ == OpId::layer_norm && i < 2; ++i) {
+      if (const Layout* given = op.optional_input(1 + i)) affine_[i] = along_last_axis(*given);
+    }
+  }
+
+  void launch(bp_queue /*queue*/, const bp_launch& launch) override {
+    parallel_for(threads_, rows_.count, 8 * length_, [&](std::int64_t begin, std::int64_t end) {
+      Row row{launch};
+      for (std::int64_t index = begin; index < end; ++index) {
+        row.offsets = rows_.offsets(index);
+        if (id_ == OpId::layer_norm) {
+          layer_norm(row);
+        } else {
+          softmax(row, index);
+        }
+      }
+    });
+  }
+
+ private:
+  struct Row {
+    explicit Row(const bp_launch& arguments) : launch(arguments) {}
+
+    Tile<T> loaded, work;
+    const bp_launch& launch;
+    sdk::Loop<2>::Offsets offsets{};
+  };
+
+  static RunAccess<T> along_last_axis(const Layout& layout) {
+    return {layout.dtype, layout.strides.back()};
+  }
+
+  /// Calls `visit(values, start, count)` for each tile of the input's row.
+  template <class Visit>
+  void pass(Row& row, const Visit& visit) const {
+    for (std::int64_t start = 0; start < length_; start += tile_length) {
+      const std::int64_t count = std::min(tile_length, length_ - start);
+      visit(x_.read(pointer(row.launch.inputs[0]), row.offsets[0] + start * x_.stride(), count,
+                    row.loaded),
+            start, count);
+    }
+  }
+  /// Puts a function of `values` in the row's work tile.
+  T* map(Row& row, Function function, const T* values, std::int64_t count, T alpha, T beta = 1,
+         const T* other = nullptr) const {
+    vectors_.map(function, row.work.data(), values, other, count, alpha, beta);
+    return row.work.data();
+  }
+  void store(Row& row, std::size_t output, std::int64_t start, std::int64_t count) const {
+    out_.write(pointer(row.launch.outputs[output]), row.offsets[1] + start * out_.stride(), count,
+               row.work.data());
+  }
+
+  void softmax(Row& row, std::int64_t index) const {
+    T top = -std::numeric_limits<T>::infinity();
+    pass(row, [&](const T* x, std::int64_t, std::int64_t count) {
+      top = std::max(top, vectors_.fold(Function::max, x, count));
+    });
+    double sum = 0;
+    pass(row, [&](const T* x, std::int64_t, std::int64_t count) {
+      sum += vectors_.fold(Function::add, map(row, Function::shift_exp, x, count, top), count);
+    });
+    if (id_ == OpId::log_softmax) {
+      return pass(row, [&](const T* x, std::int64_t start, std::int64_t count) {
+        map(row, Function::shift_scale, map(row, Function::shift_scale, x, count, top), count,
+            static_cast<T>(std::log(sum)));
+        store(row, 0, start, count);
+      });
+    }
+    const bool is_loss = id_ == OpId::softmax_cross_entropy;
+    const std::int64_t label = is_loss ? write_loss(row, index, top, sum) : -1;
+    const double scale = is_loss ? row.launch.scalars[0].value.f64 : 1;
+    if (!has_out_) return;
+    pass(row, [&](const T* x, std::int64_t start, std::int64_t count) {
+      // A row of one tile still has its exponentials.
+      const T* powers =
+          length_ <= tile_length ? row.work.data() : map(row, Function::shift_exp, x, count, top);
+      T* result = map(row, Function::shift_scale, powers, count, 0, static_cast<T>(scale / sum));
+      if (label >= start && label < start + count) result[label - start] -= static_cast<T>(scale);
+      store(row, is_loss ? 1 : 0, start, count);
+    });
+  }
+
+  /// Returns the row's label.
+  std::int64_t write_loss(Row& row, std::int64_t index, T top, double sum) const {
+    const std::int64_t label = index_at(labels_, pointer(row.launch.inputs[1]), index);
+    if (label < 0 || label >= length_) {
+      throw Error(ErrorCode::invalid_argument, "softmax_cross_entropy: the label " +
+                                                   std::to_string(label) + " is out of range for " +
+                                                   std::to_string(length_) + " classes");
+    }
+    const T chosen = *x_.read(pointer(row.launch.inputs[0]), row.offsets[0] + label * x_.stride(),
+                              1, row.loaded);
+    const auto loss = static_cast<T>(std::log(sum) - (static_cast<double>(chosen) - top));
+    loss_.write(pointer(row.launch.outputs[0]), index * loss_.stride(), 1, &loss);
+    return label;
+  }
+
+  /// The deviations from a rough mean give its error and the variance, with no cancellation.
+  void layer_norm(Row& row) const {
+    const auto length = static_cast<double>(length_);
+    double sum = 0;
+    pass(row, [&](const T* x, std::int64_t, std::int64_t count) {
+      sum += vectors_.fold(Function::add, x, count);
+    });
+    const auto rough = static_cast<T>(sum / length);
+    double error = 0;
+    double squares = 0;
+    pass(row, [&](const T* x, std::int64_t, std::int64_t count) {
+      const T* deviations = map(row, Function::shift_scale, x, count, rough);
+      error += vectors_.fold(Function::add, deviations, count) / length;
+      squares += vectors_.fold(Function::add,
+                               map(row, Function::mul, deviations, count, 0, 0, deviations), count);
+    });
+    const double variance = std::max(squares / length - error * error, 0.0);
+    const auto scale = static_cast<T>(1 / std::sqrt(variance + row.launch.scalars[0].value.f64));
+    pass(row, [&](const T* x, std::int64_t start, std::int64_t count) {
+      const T* result =
+          map(row, Function::shift_scale, map(row, Function::shift_scale, x, count, rough), count,
+              static_cast<T>(error), scale);
+      for (std::size_t i = 0; i < 2; ++i) {
+        if (!affine_[i]) continue;
+        const T* other = affine_[i]->read(pointer(row.launch.inputs[1 + i]),
+                                          start * affine_[i]->stride(), count, row.loaded);
+        map(row, i == 0 ? Function::mul : Function::add, result, count, 0, 0, other);
+      }
+      store(row, 0, start, count);
+    });
+  }
+
+  const Vectors<T>& vectors_ = simd().of<T>();
+  int threads_;
+  OpId id_;
+  bool has_out_;
+  std::int64_t length_;
+  sdk::Loop<2> rows_;  ///< The input, then the output that has its shape.
+  RunAccess<T> x_, out_, loss_;
+  Layout labels_;
+  std::array<std::optional<RunAccess<T>>, 2> affine_;  ///< The weight and the bias.
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> prepare_rows(const CPUContext& context, sdk::Op& op) {
+  return make_for<RowKernel>(op.input().dtype, context, op);
+}
+
+}  // namespace backplane::cpu

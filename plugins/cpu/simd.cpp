@@ -1,0 +1,44 @@
+/// Highway compiles this file, and the -inl.hpp ones, once for each instruction set.
+#include "simd.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "simd.cpp"
+// clang-format off
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+#include <hwy/contrib/math/math-inl.h>
+
+#include "simd_map-inl.hpp"
+#include "simd_multiply-inl.hpp"
+#include "simd_pool-inl.hpp"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace backplane::cpu::HWY_NAMESPACE {
+
+Simd make_simd() {
+  return {hwy::TargetName(HWY_TARGET),
+          {map<float>, fold<float>, multiply<float>},
+          {map<double>, fold<double>, multiply<double>},
+          pool};
+}
+
+}  // namespace backplane::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace backplane::cpu {
+
+HWY_EXPORT(make_simd);
+
+const Simd& simd() {
+  static const Simd chosen = HWY_DYNAMIC_DISPATCH(make_simd)();
+  return chosen;
+}
+
+}  // namespace backplane::cpu
+#endif

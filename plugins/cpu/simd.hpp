@@ -1,0 +1,73 @@
+/// The vector code, for the best instruction set of this processor. Infinities and NaN are treated
+/// as NumPy treats them. Nothing needs to be aligned, and an output may be an input.
+#pragma once
+
+#include <backplane/op_table.hpp>
+#include <cstdint>
+#include <type_traits>
+
+namespace backplane::cpu {
+
+/// Functions of the elements `a` and `b`, and the scalars `alpha` and `beta`.
+enum class Function {
+  // clang-format off
+  add, sub, mul, div, min, max, axpby, relu_backward,
+  neg, abs, exp, log, sqrt, tanh, sigmoid, relu, gelu,
+  // clang-format on
+  gelu_tanh,
+  shift_scale,  ///< (a - alpha) * beta
+  shift_exp,    ///< exp(a - alpha)
+  add_relu,     ///< relu(a + b)
+};
+
+/// The function of an element-wise op.
+constexpr Function function_of(OpId id) {
+  return static_cast<Function>(static_cast<int>(id) - static_cast<int>(OpId::add));
+}
+static_assert(function_of(OpId::gelu) == Function::gelu);
+
+template <class T>
+struct Matrix {
+  T* data;
+  std::int64_t row_stride, column_stride;
+};
+
+template <class T>
+struct Vectors {
+  /// A function of one element ignores `b`.
+  void (*map)(Function function, T* out, const T* a, const T* b, std::int64_t count, T alpha,
+              T beta);
+  /// Folds at least one element with `add`, `min` or `max`.
+  T (*fold)(Function function, const T* values, std::int64_t count);
+  /// c = alpha * a b + beta * c, for `a` of m by k and `b` of k by n. With beta 0, `c` is not read.
+  void (*multiply)(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, std::int64_t m,
+                   std::int64_t n, std::int64_t k, T alpha, T beta);
+};
+
+/// One channels-last f32 image and its pooled form. Pairs are height, then width.
+struct PoolShape {
+  std::int64_t channels;
+  std::array<std::int64_t, 2> image, pooled, window, stride, padding;
+};
+
+struct Simd {
+  template <class T>
+  const Vectors<T>& of() const {
+    if constexpr (std::is_same_v<T, float>) {
+      return f32;
+    } else {
+      return f64;
+    }
+  }
+
+  const char* instruction_set;
+  Vectors<float> f32;
+  Vectors<double> f64;
+  /// Runs a pooling op on one image, with the op's operands in order.
+  void (*pool)(OpId id, const PoolShape& shape, float* out, const float* first,
+               const float* second);
+};
+
+const Simd& simd();
+
+}  // namespace backplane::cpu

@@ -1,0 +1,186 @@
+/// Element-wise functions and folds. simd.cpp includes it once for each instruction set.
+
+HWY_BEFORE_NAMESPACE();
+namespace backplane::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class D, class V>
+HWY_INLINE V constant(D d, V /*like*/, double value) {
+  return hn::Set(d, static_cast<hn::TFromD<D>>(value));
+}
+
+template <class V>
+HWY_INLINE V keep_nan(V source, V result) {
+  return hn::IfThenElse(hn::IsNaN(source), source, result);
+}
+template <class V>
+HWY_INLINE V maximum(V a, V b) {
+  return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
+}
+template <class V>
+HWY_INLINE V minimum(V a, V b) {
+  return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
+}
+template <class D, class V>
+HWY_INLINE V rectify(D d, V x) {
+  return hn::IfThenZeroElse(hn::Le(x, hn::Zero(d)), x);
+}
+
+// Highway's own functions are right only inside their ranges, so the edges are mended here.
+
+template <class D, class V>
+HWY_INLINE V exponential(D d, V x) {
+  return keep_nan(x, hn::Exp(d, hn::Max(hn::Min(x, constant(d, x, 90)), constant(d, x, -110))));
+}
+
+template <class D, class V>
+HWY_INLINE V logarithm(D d, V x) {
+  const V infinity = constant(d, x, std::numeric_limits<double>::infinity());
+  const V edge = hn::IfThenElse(hn::Eq(x, hn::Zero(d)), hn::Neg(infinity),
+                                hn::IfThenElse(hn::Eq(x, infinity), infinity, hn::NaN(d)));
+  return hn::IfThenElse(hn::And(hn::Gt(x, hn::Zero(d)), hn::Lt(x, infinity)), hn::Log(d, x), edge);
+}
+
+template <class D, class V>
+HWY_INLINE V hyperbolic_tangent(D d, V x) {
+  return keep_nan(x, hn::Tanh(d, hn::Max(hn::Min(x, constant(d, x, 20)), constant(d, x, -20))));
+}
+
+template <class D, class V>
+HWY_INLINE V logistic(D d, V x) {
+  const V one = constant(d, x, 1);
+  return hn::Div(one, hn::Add(one, exponential(d, hn::Neg(x))));
+}
+
+/// The normal distribution function, from a Chebyshev fit of erfc whose relative error is below
+/// 1.2e-7 (Press et al., Numerical Recipes, section 6.2).
+template <class D, class V>
+HWY_INLINE V normal_probability(D d, V x) {
+  const V one = constant(d, x, 1);
+  const V half = constant(d, x, 0.5);
+  const V t = hn::Div(one, hn::MulAdd(hn::Abs(x), constant(d, x, 0.35355339059327376), one));
+  V fit = constant(d, x, 0.17087277);
+  for (const double coefficient : {-0.82215223, 1.48851587, -1.13520398, 0.27886807, -0.18628806,
+                                   0.09678418, 0.37409196, 1.00002368, -1.26551223}) {
+    fit = hn::MulAdd(fit, t, constant(d, x, coefficient));
+  }
+  const V tail = hn::Mul(hn::Mul(half, t), exponential(d, hn::NegMulAdd(hn::Mul(half, x), x, fit)));
+  return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), tail, hn::Sub(one, tail));
+}
+
+template <Function F, class D, class V>
+HWY_INLINE V apply(D d, V a, V b, V alpha, V beta) {
+  if constexpr (F == Function::add) return hn::Add(a, b);
+  if constexpr (F == Function::sub) return hn::Sub(a, b);
+  if constexpr (F == Function::mul) return hn::Mul(a, b);
+  if constexpr (F == Function::div) return hn::Div(a, b);
+  if constexpr (F == Function::min) return minimum(a, b);
+  if constexpr (F == Function::max) return maximum(a, b);
+  if constexpr (F == Function::axpby) return hn::MulAdd(alpha, a, hn::Mul(beta, b));
+  if constexpr (F == Function::relu_backward) return hn::IfThenZeroElse(hn::Le(b, hn::Zero(d)), a);
+  if constexpr (F == Function::neg) return hn::Neg(a);
+  if constexpr (F == Function::abs) return hn::Abs(a);
+  if constexpr (F == Function::sqrt) return hn::Sqrt(a);
+  if constexpr (F == Function::relu) return rectify(d, a);
+  if constexpr (F == Function::add_relu) return rectify(d, hn::Add(a, b));
+  if constexpr (F == Function::shift_scale) return hn::Mul(hn::Sub(a, alpha), beta);
+  if constexpr (F == Function::exp) return exponential(d, a);
+  if constexpr (F == Function::shift_exp) return exponential(d, hn::Sub(a, alpha));
+  if constexpr (F == Function::log) return logarithm(d, a);
+  if constexpr (F == Function::tanh) return hyperbolic_tangent(d, a);
+  if constexpr (F == Function::sigmoid) return logistic(d, a);
+  if constexpr (F == Function::gelu) return hn::Mul(a, normal_probability(d, a));
+  if constexpr (F == Function::gelu_tanh) {
+    // (1 + tanh(u)) / 2 is the logistic function of 2u.
+    const V slope = hn::MulAdd(hn::Mul(a, a), constant(d, a, 0.07135481627260025),
+                               constant(d, a, 1.5957691216057308));
+    return hn::Mul(a, logistic(d, hn::Mul(a, slope)));
+  }
+}
+
+/// In f64 the transcendental functions are the C library's.
+template <Function F>
+HWY_INLINE double apply_exactly(double a, double alpha) {
+  if constexpr (F == Function::exp) return std::exp(a);
+  if constexpr (F == Function::shift_exp) return std::exp(a - alpha);
+  if constexpr (F == Function::log) return std::log(a);
+  if constexpr (F == Function::tanh) return std::tanh(a);
+  if constexpr (F == Function::sigmoid) return 1 / (1 + std::exp(-a));
+  if constexpr (F == Function::gelu) return a * (0.5 * std::erfc(a * -0.7071067811865476));
+  return a / (1 + std::exp(-a * (1.5957691216057308 + 0.07135481627260025 * a * a)));
+}
+
+template <Function F, class T>
+void map_with(T* out, const T* a, const T* b, std::int64_t count, T alpha, T beta) {
+  constexpr bool is_binary = F <= Function::relu_backward || F == Function::add_relu;
+  constexpr bool is_transcendental = (F >= Function::exp && F <= Function::gelu_tanh &&
+                                      F != Function::sqrt && F != Function::relu) ||
+                                     F == Function::shift_exp;
+  if constexpr (is_transcendental && std::is_same_v<T, double>) {
+    for (std::int64_t i = 0; i < count; ++i) out[i] = apply_exactly<F>(a[i], alpha);
+  } else {
+    const hn::ScalableTag<T> d;
+    const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
+    const auto alphas = hn::Set(d, alpha);
+    const auto betas = hn::Set(d, beta);
+    const T* second = is_binary ? b : a;
+    std::int64_t i = 0;
+    for (; i + lanes <= count; i += lanes) {
+      hn::StoreU(apply<F>(d, hn::LoadU(d, a + i), hn::LoadU(d, second + i), alphas, betas), d,
+                 out + i);
+    }
+    const hn::CappedTag<T, 1> one;
+    for (; i < count; ++i) {
+      hn::StoreU(apply<F>(one, hn::LoadU(one, a + i), hn::LoadU(one, second + i),
+                          hn::Set(one, alpha), hn::Set(one, beta)),
+                 one, out + i);
+    }
+  }
+}
+
+template <class T, std::size_t... I>
+constexpr auto map_table(std::index_sequence<I...> /*functions*/) {
+  return std::array{map_with<static_cast<Function>(I), T>...};
+}
+
+template <class T>
+void map(Function function, T* out, const T* a, const T* b, std::int64_t count, T alpha, T beta) {
+  static constexpr auto table =
+      map_table<T>(std::make_index_sequence<static_cast<std::size_t>(Function::add_relu) + 1>());
+  table[static_cast<std::size_t>(function)](out, a, b, count, alpha, beta);
+}
+
+template <Function F, class T>
+T fold_with(const T* values, std::int64_t count) {
+  const hn::ScalableTag<T> d;
+  const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
+  const T start = F == Function::add ? 0 : values[0];
+  const hn::CappedTag<T, 1> one;
+  auto result = hn::Set(one, start);
+  std::int64_t i = 0;
+  if (count >= 2 * lanes) {
+    auto even = hn::Set(d, start);
+    auto odd = even;
+    for (; i + 2 * lanes <= count; i += 2 * lanes) {
+      even = apply<F>(d, even, hn::LoadU(d, values + i), even, even);
+      odd = apply<F>(d, odd, hn::LoadU(d, values + i + lanes), odd, odd);
+    }
+    std::array<T, HWY_MAX_BYTES / sizeof(T)> parts;
+    hn::StoreU(apply<F>(d, even, odd, odd, odd), d, parts.data());
+    for (std::int64_t lane = 0; lane < lanes; ++lane)
+      result = apply<F>(one, result, hn::Set(one, parts[lane]), result, result);
+  }
+  for (; i < count; ++i) result = apply<F>(one, result, hn::Set(one, values[i]), result, result);
+  return hn::GetLane(result);
+}
+
+template <class T>
+T fold(Function function, const T* values, std::int64_t count) {
+  if (function == Function::add) return fold_with<Function::add>(values, count);
+  return function == Function::max ? fold_with<Function::max>(values, count)
+                                   : fold_with<Function::min>(values, count);
+}
+
+}  // namespace backplane::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,116 @@
+#include "system.hpp"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <optional>
+#include <sstream>
+
+namespace backplane::cpu {
+namespace {
+
+/// What follows `key` on the first line that starts with it.
+std::string field(const std::string& file, const std::string& key) {
+  std::ifstream in(file);
+  for (std::string line; std::getline(in, line);) {
+    if (line.starts_with(key)) return line.substr(key.size());
+  }
+  return {};
+}
+
+/// The `index`th number after `key`. "max" and -1, which mean no limit, give none.
+std::optional<std::uint64_t> number(const std::string& file, const std::string& key = "",
+                                    int index = 0) {
+  std::istringstream in(field(file, key));
+  std::int64_t value = -1;
+  for (int i = 0; i <= index; ++i) in >> value;
+  if (!in || value < 0) return std::nullopt;
+  return value;
+}
+
+bool lists(const std::string& list, const std::string& item) {
+  return ("," + list + ",").find("," + item + ",") != std::string::npos;
+}
+
+int affinity_count() {
+  std::array<cpu_set_t, 16> sets{};
+  if (sched_getaffinity(0, sizeof(sets), sets.data()) != 0)
+    return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+  return CPU_COUNT_S(sizeof(sets), sets.data());
+}
+
+}  // namespace
+
+/// This process's group and its ancestors, since the limit of each applies.
+std::vector<std::string> System::cgroup_folders(const std::string& controller) const {
+  std::vector<std::string> folders;
+  std::ifstream groups(root_ + "/proc/self/cgroup");
+  for (std::string id, controllers, path; std::getline(groups, id, ':') &&
+                                          std::getline(groups, controllers, ':') &&
+                                          std::getline(groups, path);) {
+    if (!controllers.empty() && !lists(controllers, controller)) continue;
+    std::ifstream mounts(root_ + "/proc/self/mountinfo");
+    for (std::string line; std::getline(mounts, line);) {
+      std::string skip, top, place, type, options;  // NOLINT(readability-isolate-declaration)
+      std::istringstream(line) >> skip >> skip >> skip >> top >> place;
+      std::istringstream(line.substr(std::min(line.find(" - "), line.size()))) >> skip >> type >>
+          skip >> options;
+      if (controllers.empty() ? type != "cgroup2" : type != "cgroup" || !lists(options, controller))
+        continue;
+      // A container often has its own group mounted as the top.
+      std::string below = top == "/" ? path : path.starts_with(top) ? path.substr(top.size()) : "";
+      for (; below.size() > 1 && below[0] == '/'; below.erase(below.rfind('/')))
+        folders.push_back(root_ + place + below);
+      folders.push_back(root_ + place);
+    }
+  }
+  return folders;
+}
+
+std::string System::processor_name() const {
+  const std::string line = field(root_ + "/proc/cpuinfo", "model name");
+  const std::size_t start = line.find_first_not_of(" \t:");
+  return start == std::string::npos ? "CPU" : line.substr(start);
+}
+
+int System::thread_budget() const {
+  auto budget = static_cast<std::uint64_t>(std::max(affinity_count(), 1));
+  for (const std::string& folder : cgroup_folders("cpu")) {
+    auto quota = number(folder + "/cpu.max");
+    auto period = number(folder + "/cpu.max", "", 1);
+    if (!quota) {
+      quota = number(folder + "/cpu.cfs_quota_us");
+      period = number(folder + "/cpu.cfs_period_us");
+    }
+    // Rounding up would have the kernel stop the whole team in every period.
+    if (quota && period > 0U) budget = std::clamp<std::uint64_t>(*quota / *period, 1, budget);
+  }
+  return static_cast<int>(budget);
+}
+
+MemoryInfo System::memory() const {
+  const std::string figures = root_ + "/proc/meminfo";
+  const auto physical = static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  MemoryInfo info;
+  info.total = number(figures, "MemTotal:").value_or(physical / 1024) * 1024;
+  info.free = number(figures, "MemAvailable:").value_or(info.total / 1024) * 1024;
+  for (const std::string& folder : cgroup_folders("memory")) {
+    auto limit = number(folder + "/memory.max");
+    const bool is_version_1 = !limit;
+    if (is_version_1) limit = number(folder + "/memory.limit_in_bytes");
+    if (!limit) continue;
+    const auto used =
+        number(folder + (is_version_1 ? "/memory.usage_in_bytes" : "/memory.current")).value_or(0);
+    const auto reclaimable =
+        number(folder + "/memory.stat", is_version_1 ? "total_inactive_file " : "inactive_file ")
+            .value_or(0);
+    info.total = std::min(info.total, *limit);
+    info.free = std::min(info.free, *limit - std::min(*limit, used - std::min(used, reclaimable)));
+  }
+  return info;
+}
+
+}  // namespace backplane::cpu

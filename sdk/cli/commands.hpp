@@ -1,0 +1,20 @@
+/// The subcommands of `backplane`. Each prints its result, and returns the exit status.
+#pragma once
+
+#include <backplane/registry.hpp>
+#include <string>
+
+namespace backplane::cli {
+
+struct Arguments {
+  std::string selector;
+  std::string profile;
+  std::string filter;
+  bool json = false;
+};
+
+int devices(const Registry& registry, const Arguments& arguments);
+int explain(const Registry& registry, const Arguments& arguments);
+int check(Registry& registry, const Arguments& arguments);
+
+}  // namespace backplane::cli

@@ -1,0 +1,55 @@
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "commands.hpp"
+
+namespace bp = backplane;
+
+namespace {
+
+int run(int argc, char** argv) {
+  CLI::App app("Lists, explains and checks Backplane's devices.", "backplane");
+  app.set_version_flag("--version", BACKPLANE_VERSION);
+  app.require_subcommand(1);
+  bp::cli::Arguments arguments;
+  std::string config;
+  CLI::App* devices =
+      app.add_subcommand("devices", "List every backend and device, with status and reason");
+  CLI::App* explain = app.add_subcommand("explain", "Say which device would be opened, and why");
+  CLI::App* check = app.add_subcommand("check", "Run the conformance suite on a device");
+  explain->add_option("selector", arguments.selector, "Such as cuda:1, gpu or cuda,cpu");
+  check->add_option("selector", arguments.selector, "A selector, or a plugin file")->required();
+  check->add_option("--filter", arguments.filter,
+                    "Run only the cases that have this in their name");
+  for (CLI::App* command : {devices, explain, check}) {
+    command->add_option("--config", config, "A config file")->type_name("FILE");
+    command->add_option("--profile", arguments.profile, "A profile of the config")
+        ->type_name("NAME");
+    command->add_flag("--json", arguments.json, "Print JSON");
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+
+  const bool has_config = app.get_subcommands().front()->count("--config") > 0;
+  bp::Registry registry(has_config ? bp::Config::load(config) : bp::Config::load());
+  if (devices->parsed()) return bp::cli::devices(registry, arguments);
+  return explain->parsed() ? bp::cli::explain(registry, arguments)
+                           : bp::cli::check(registry, arguments);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    const int status = run(argc, argv);
+    if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
+    return status;
+  } catch (const std::exception& error) {
+    std::cerr << "backplane: " << error.what() << '\n';
+    const auto* ours = dynamic_cast<const bp::Error*>(&error);
+    return ours != nullptr && ours->code() == bp::ErrorCode::invalid_config ? 2 : 1;
+  }
+}

@@ -1,0 +1,146 @@
+/// Trains a network on Fashion-MNIST, on whichever device is selected. It links no backend.
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <iomanip>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "trainer.hpp"
+
+namespace fashion {
+namespace {
+
+struct Arguments {
+  std::string device;
+  std::string config;
+  std::string profile;
+  std::string model = "cnn";
+  std::string data = "/usr/share/datasets/fashion-mnist";
+  int epochs = 2;
+  std::optional<std::uint64_t> seed;
+  bool json = false;
+};
+
+/// Draws on standard error, if that is a terminal.
+class ProgressBar {
+ public:
+  explicit ProgressBar(int epoch) : epoch_(epoch) {}
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar() {
+    if (filled_ >= 0) std::cerr << "\r\033[K";
+  }
+
+  void show(double fraction) {
+    const auto filled = static_cast<int>(fraction * width);
+    if (!is_visible_ || filled == filled_) return;
+    filled_ = filled;
+    std::cerr << "\repoch " + std::to_string(epoch_) + " [" + std::string(filled, '#') +
+                     std::string(width - filled, '.') + "]";
+  }
+
+ private:
+  static constexpr int width = 40;
+  bool is_visible_ = isatty(STDERR_FILENO) != 0;
+  int epoch_;
+  int filled_ = -1;
+};
+
+void train(const Arguments& arguments) {
+  const bp::Registry registry(arguments.config.empty() ? bp::Config::load()
+                                                       : bp::Config::load(arguments.config));
+  const bp::Device device = registry.open(arguments.device, arguments.profile);
+  if (arguments.seed) device.set_seed(*arguments.seed);
+  const Dataset training = Dataset::read(arguments.data, "train");
+  const Dataset test = Dataset::read(arguments.data, "t10k");
+  std::cerr << "Training the " << arguments.model << " on " << device.id() << ", with seed "
+            << device.seed() << '\n';
+
+  const bp::Stream stream = device.stream();
+  Trainer trainer(stream, arguments.model == "mlp" ? Network::mlp(stream) : Network::cnn(stream),
+                  training, test);
+  auto epochs = nlohmann::ordered_json::array();
+  for (int number = 1; number <= arguments.epochs; ++number) {
+    const Epoch epoch = [&] {
+      ProgressBar bar(number);
+      return trainer.run_epoch([&](double fraction) { bar.show(fraction); });
+    }();
+    epochs.push_back(
+        {{"seconds", epoch.seconds}, {"loss", epoch.loss}, {"test_accuracy", epoch.test_accuracy}});
+    (arguments.json ? std::cerr : std::cout)
+        << std::fixed << std::setprecision(2) << "epoch " << number << ": " << epoch.seconds
+        << " s, test accuracy " << 100 * epoch.test_accuracy << "%, loss " << std::setprecision(4)
+        << epoch.loss << std::endl;
+  }
+  if (arguments.json) {
+    const nlohmann::ordered_json result{{"device", device.id()},
+                                        {"model", arguments.model},
+                                        {"seed", device.seed()},
+                                        {"fallbacks", device.fallback_count()},
+                                        {"epochs", epochs}};
+    std::cout << result.dump(2) << '\n';
+  } else {
+    std::cout << device.fallback_count() << " ops fell back to the CPU\n";
+  }
+  if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
+}
+
+/// CLI11 would take "-1" and "010" for other numbers.
+std::uint64_t parse_seed(const std::string& text) {
+  std::uint64_t seed = 0;
+  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), seed);
+  if (failure != std::errc() || end != text.data() + text.size()) {
+    throw CLI::ValidationError("--seed", "it must be a whole number from 0 to 2^64 - 1");
+  }
+  return seed;
+}
+
+int run(int argc, char** argv) {
+  Arguments arguments;
+  CLI::App app("Trains a network on Fashion-MNIST with Backplane.", "backplane-fashion");
+  app.add_option("--device", arguments.device, "A selector, such as cuda:1 or cuda,cpu");
+  app.add_option("--config", arguments.config, "A config file")->type_name("FILE");
+  app.add_option("--profile", arguments.profile, "A profile of the config")->type_name("NAME");
+  app.add_option("--model", arguments.model, "The network")
+      ->check(CLI::IsMember({"mlp", "cnn"}))
+      ->capture_default_str();
+  app.add_option("--epochs", arguments.epochs, "Passes over the training set")
+      ->check(CLI::Range(1, 100000))
+      ->capture_default_str();
+  app.add_option_function<std::string>(
+         "--seed", [&](const std::string& text) { arguments.seed = parse_seed(text); },
+         "Of the weights and the shuffling; else the config's, else drawn")
+      ->type_name("UINT");
+  app.add_option("--data", arguments.data, "The folder of the four IDX files")
+      ->type_name("FOLDER")
+      ->capture_default_str();
+  app.add_flag("--json", arguments.json, "Print JSON");
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+  train(arguments);
+  return 0;
+}
+
+}  // namespace
+}  // namespace fashion
+
+int main(int argc, char** argv) {
+  const auto report = [](const std::exception& error, int status) {
+    std::cerr << "backplane-fashion: " << error.what() << '\n';
+    return status;
+  };
+  try {
+    return fashion::run(argc, argv);
+  } catch (const backplane::Error& error) {
+    return report(error, error.code() == backplane::ErrorCode::invalid_config ? 2 : 1);
+  } catch (const fashion::DataError& error) {
+    return report(error, 2);
+  } catch (const std::exception& error) {
+    return report(error, 1);
+  }
+}

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <random>
+
+#include "dataset.hpp"
+#include "network.hpp"
+
+namespace fashion {
+
+struct Epoch {
+  double seconds;  ///< Of training alone.
+  double loss;     ///< The mean over the training set.
+  double test_accuracy;
+};
+
+/// Keeps the data on the device, and feeds it to a network in shuffled batches.
+class Trainer {
+ public:
+  Trainer(const bp::Stream& stream, Network network, const Dataset& train, const Dataset& test);
+
+  /// Calls `on_progress` with the fraction done.
+  Epoch run_epoch(const std::function<void(double)>& on_progress);
+
+ private:
+  bp::Tensor upload_images(const Dataset& data) const;
+  /// Pixels as f32, from 0 to 1.
+  bp::Tensor scaled(const bp::Tensor& pixels) const;
+  double test_accuracy();
+
+  bp::Stream stream_;
+  Network network_;
+  std::mt19937_64 shuffler_;
+  bp::Tensor images_, labels_, test_images_, brightest_;
+  std::vector<std::int32_t> test_labels_;
+};
+
+}  // namespace fashion

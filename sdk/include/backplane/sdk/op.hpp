@@ -1,0 +1,148 @@
+#pragma once
+
+#include <backplane/abi.h>
+
+#include <array>
+#include <backplane/error.hpp>
+#include <backplane/layout.hpp>
+#include <backplane/op_table.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace backplane::sdk {
+
+/// Tells the framework that the backend does not run this op, or not on these operands.
+[[noreturn]] inline void decline(const std::string& reason) {
+  throw Error(ErrorCode::unsupported, reason);
+}
+
+/// The standard ops that a backend tends to implement together.
+enum class Family { data, elementwise, reduction, matmul, convolution, pooling, rows };
+
+constexpr Family family_of(OpId id) {
+  if (id <= OpId::random_normal) return Family::data;
+  if (id <= OpId::gelu) return Family::elementwise;
+  if (id <= OpId::argmax) return Family::reduction;
+  if (id == OpId::matmul) return Family::matmul;
+  if (id <= OpId::conv2d_backward_weight) return Family::convolution;
+  return id <= OpId::avg_pool2d_backward ? Family::pooling : Family::rows;
+}
+static_assert(op_table.back().name == "softmax_cross_entropy", "give the new op a family");
+
+struct Operand : Layout {
+  std::uint32_t alignment = 1;  ///< Of the first element, at every launch.
+  int aliases = -1;             ///< Of an input: the output that is the very same view, if any.
+};
+
+/// An op to prepare. It notes what the backend reads, and the op is declined if an operand or an
+/// attribute was never asked for: a plugin cannot ignore what was added after it was written.
+class Op {
+ public:
+  explicit Op(const bp_op& raw) : raw_(raw), attribute_read_(raw.attribute_count) {
+    for (std::size_t i = 0; i < op_table.size(); ++i) {
+      if (op_table[i].name == raw.name) id_ = static_cast<OpId>(i);
+    }
+    for (std::size_t i = 0; i < raw.output_count; ++i) outputs_.push_back(read(raw.outputs[i]));
+    for (std::size_t i = 0; i < raw.input_count; ++i) inputs_.push_back(read(raw.inputs[i]));
+  }
+
+  std::string_view name() const { return raw_.name; }
+  /// Declines an op that is not in this version's table.
+  OpId id() const {
+    if (!id_) decline("it has no op " + std::string(name()));
+    return *id_;
+  }
+  /// Whether f32 products may be rounded to TF32.
+  bool allows_tf32() const { return (raw_.flags & BP_OP_ALLOW_TF32) != 0; }
+
+  const Operand& output(std::size_t index = 0) { return required(optional_output(index)); }
+  const Operand& input(std::size_t index = 0) { return required(optional_input(index)); }
+  /// Null if it is left out.
+  const Operand* optional_output(std::size_t index) { return take(outputs_, index); }
+  const Operand* optional_input(std::size_t index) { return take(inputs_, index); }
+
+  /// One of the numbers of a standard op's attribute, or its default. Height is 0, and width 1.
+  std::int64_t attribute(std::string_view attribute_name, std::size_t index = 0) {
+    for (const AttributeSpec& spec : spec_of(id()).attributes) {
+      if (spec.name != attribute_name || index >= spec.count) continue;
+      for (std::size_t i = 0; i < raw_.attribute_count; ++i) {
+        const bp_attribute& given = *raw_.attributes[i];
+        if (spec.name != given.name || spec.count != given.value_count) continue;
+        attribute_read_[i] = true;
+        return given.values[index];
+      }
+      return spec.default_value;
+    }
+    throw Error(ErrorCode::failed,
+                std::string(name()) + " has no attribute " + std::string(attribute_name));
+  }
+
+  /// Declines one that this version does not know.
+  Activation activation() {
+    const auto value = static_cast<Activation>(attribute("activation"));
+    if (value < Activation::none || value > Activation::gelu_tanh)
+      decline("it does not know that activation");
+    return value;
+  }
+
+  /// Declines the op if the backend has not asked for all of it.
+  void check_understood() const {
+    for (const auto* slots : {&outputs_, &inputs_}) {
+      for (std::size_t i = 0; i < slots->size(); ++i) {
+        if (!(*slots)[i].operand || (*slots)[i].is_read) continue;
+        decline(std::string("it does not take ") + (slots == &inputs_ ? "input " : "output ") +
+                std::to_string(i));
+      }
+    }
+    for (std::size_t i = 0; i < raw_.attribute_count; ++i) {
+      if (!attribute_read_[i])
+        decline(std::string("it does not take the attribute ") + raw_.attributes[i]->name);
+    }
+    if (!id_ || raw_.scalar_count == 0) return;
+    const auto& scalars = spec_of(*id_).scalars;
+    if (raw_.scalar_count > scalars.size() || scalars[raw_.scalar_count - 1].empty()) {
+      decline("it does not take " + std::to_string(raw_.scalar_count) + " scalars");
+    }
+  }
+
+ private:
+  struct Slot {
+    std::optional<Operand> operand{};
+    bool is_read = false;
+  };
+
+  static Slot read(const bp_operand* raw) {
+    if (raw == nullptr) return {};
+    const auto dtype = static_cast<DType>(raw->dtype.code << 8 | raw->dtype.bits);
+    if (to_string(dtype).empty() || raw->dtype.lanes != 1) decline("it does not know that dtype");
+    if (raw->rank > BP_MAX_RANK) decline("it does not take a rank above 8");
+    const auto rank = static_cast<std::size_t>(raw->rank);
+    return {Operand{{dtype, Dims(std::span(raw->shape, rank)), Dims(std::span(raw->strides, rank))},
+                    raw->alignment,
+                    raw->aliases}};
+  }
+  static const Operand* take(std::vector<Slot>& slots, std::size_t index) {
+    if (index >= slots.size() || !slots[index].operand) return nullptr;
+    slots[index].is_read = true;
+    return &*slots[index].operand;
+  }
+  static const Operand& required(const Operand* operand) {
+    if (operand == nullptr) decline("it needs an operand that is left out");
+    return *operand;
+  }
+
+  const bp_op& raw_;
+  std::optional<OpId> id_;
+  std::vector<Slot> outputs_;
+  std::vector<Slot> inputs_;
+  std::vector<bool> attribute_read_;
+};
+
+/// The pointer that an address stands for, on a device with pointers.
+template <class T = std::byte>
+T* pointer(const bp_address& address) {
+  return reinterpret_cast<T*>(static_cast<std::byte*>(address.memory) + address.offset);
+}
+
+}  // namespace backplane::sdk
