@@ -17,7 +17,8 @@ backplane_add_plugin(cpu
   rows.cpp
   simd.cpp
   system.cpp
-  team.cpp)
+  team.cpp
+  weight_gradient.cpp)
 target_include_directories(backplane_cpu PRIVATE .)
 target_include_directories(backplane_cpu SYSTEM PRIVATE ${BACKPLANE_DNNL_INCLUDE_DIR})
 target_link_libraries(backplane_cpu PRIVATE ${BACKPLANE_DNNL_LIBRARY} hwy::hwy OpenMP::OpenMP_CXX)

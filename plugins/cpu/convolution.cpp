@@ -4,6 +4,7 @@
 #include "kernels.hpp"
 #include "onednn.hpp"
 #include "team.hpp"
+#include "weight_gradient.hpp"
 
 namespace backplane::cpu {
 namespace {
@@ -26,8 +27,10 @@ class ConvolutionKernel final : public Kernel {
     epilogue_.emplace(operands_[Part::y].layout(), nullptr, op_.activation);
     if (op_.operands[Part::x].count() == 0) return;
     const Team team(threads_);
-    primitive_ = onednn::convolution(op_, operands_[Part::w].layout(), scratch_);
-    context.settings().log(LogLevel::debug, "cpu: " + std::string(op.name()) + " uses oneDNN's " +
+    const Layout& weights = operands_[Part::w].layout();
+    primitive_ = narrow_weight_gradient(op_, weights, threads_, scratch_);
+    if (!primitive_) primitive_ = onednn::convolution(op_, weights, scratch_);
+    context.settings().log(LogLevel::debug, "cpu: " + std::string(op.name()) + " runs on " +
                                                 primitive_->implementation());
   }
 
@@ -35,7 +38,7 @@ class ConvolutionKernel final : public Kernel {
 
   void launch(bp_queue /*queue*/, const bp_launch& launch) override {
     const Team team(threads_);
-    onednn::Primitive::Pointers data{};
+    Primitive::Pointers data{};
     for (std::size_t i = 0; i < operands_.size(); ++i) {
       const bp_address address = op_.address(launch, static_cast<Part>(i));
       data[i] = is_written(i) ? operands_[i].place(address, launch)
@@ -60,8 +63,7 @@ class ConvolutionKernel final : public Kernel {
   sdk::ScratchPlan scratch_;
   std::vector<Staged> operands_;
   std::optional<Epilogue<float>> epilogue_;
-  std::unique_ptr<onednn::Primitive>
-      primitive_;  ///< Null for an empty batch, whose gradients are 0.
+  std::unique_ptr<Primitive> primitive_;  ///< Null for an empty batch, whose gradients are 0.
 };
 
 }  // namespace

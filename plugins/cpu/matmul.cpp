@@ -31,7 +31,7 @@ class MatmulKernel final : public Kernel {
     primitive_ = onednn::product(one_matrix(c_), one_matrix(a_), one_matrix(b_), scratch_);
     context.settings().log(
         LogLevel::debug,
-        "cpu: matmul uses oneDNN's " + (primitive_ ? primitive_->implementation() : "sgemm"));
+        "cpu: matmul runs on " + (primitive_ ? primitive_->implementation() : "sgemm"));
   }
 
   std::uint64_t scratch_bytes() const override { return scratch_.size(); }
@@ -129,7 +129,7 @@ class MatmulKernel final : public Kernel {
   Staged c_, a_, b_;
   sdk::Loop<3> batch_;
   Epilogue<T> epilogue_;
-  std::unique_ptr<onednn::Primitive> primitive_;
+  std::unique_ptr<Primitive> primitive_;
 };
 
 }  // namespace

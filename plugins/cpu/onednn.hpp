@@ -7,27 +7,12 @@
 #include <memory>
 #include <string>
 
+#include "primitive.hpp"
 #include "simd.hpp"
 
 namespace backplane::cpu::onednn {
 
 std::string version();
-
-/// A prepared computation.
-class Primitive {
- public:
-  /// The operands are x, w, y and the bias of a convolution, or a, b and c of a product.
-  using Pointers = std::array<std::byte*, 4>;
-
-  Primitive() = default;
-  Primitive(const Primitive&) = delete;
-  Primitive& operator=(const Primitive&) = delete;
-  virtual ~Primitive() = default;
-
-  /// Which of its kernels oneDNN chose.
-  virtual std::string implementation() const = 0;
-  virtual void run(const Pointers& operands, std::byte* scratch) = 0;
-};
 
 /// Images are channels-last, and the weights and the bias dense. There is no activation.
 std::unique_ptr<Primitive> convolution(const sdk::Convolution& op, const Layout& weights,

@@ -14,6 +14,7 @@
 
 #include "simd_map-inl.hpp"
 #include "simd_multiply-inl.hpp"
+#include "simd_correlate-inl.hpp"
 #include "simd_pool-inl.hpp"
 // clang-format on
 
@@ -22,9 +23,11 @@ namespace backplane::cpu::HWY_NAMESPACE {
 
 Simd make_simd() {
   return {hwy::TargetName(HWY_TARGET),
+          hn::Lanes(hn::ScalableTag<float>()),
           {map<float>, fold<float>, multiply<float>},
           {map<double>, fold<double>, multiply<double>},
-          pool};
+          pool,
+          correlate};
 }
 
 }  // namespace backplane::cpu::HWY_NAMESPACE

@@ -4,6 +4,7 @@
 
 #include <backplane/op_table.hpp>
 #include <cstdint>
+#include <span>
 #include <type_traits>
 
 namespace backplane::cpu {
@@ -50,6 +51,17 @@ struct PoolShape {
   std::array<std::int64_t, 2> image, pooled, window, stride, padding;
 };
 
+/// Which floats of a padded image meet each pixel of a channels-last gradient.
+struct Correlation {
+  static constexpr std::size_t tap_group = 6;
+  static constexpr std::int64_t filter_group = 16;
+
+  std::span<const std::int64_t> taps;  ///< Offsets from a window's start, in whole groups.
+  std::int64_t filters;                ///< The gradient's channels, in whole groups.
+  std::int64_t height, width;
+  std::int64_t row_step, column_step;  ///< From one window to the next.
+};
+
 struct Simd {
   template <class T>
   const Vectors<T>& of() const {
@@ -61,11 +73,14 @@ struct Simd {
   }
 
   const char* instruction_set;
+  std::size_t lanes;  ///< Of f32.
   Vectors<float> f32;
   Vectors<double> f64;
   /// Runs a pooling op on one image, with the op's operands in order.
   void (*pool)(OpId id, const PoolShape& shape, float* out, const float* first,
                const float* second);
+  /// Adds to sums[tap][filter] the products of that tap and that filter, over all pixels.
+  void (*correlate)(const Correlation& shape, float* sums, const float* image, const float* dy);
 };
 
 const Simd& simd();

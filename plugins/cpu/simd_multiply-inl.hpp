@@ -4,6 +4,14 @@
 HWY_BEFORE_NAMESPACE();
 namespace backplane::cpu::HWY_NAMESPACE {
 
+template <class D, class V>
+HWY_INLINE void multiply_pair(D d, hn::TFromD<D> factor, V left, V right, V& left_sum,
+                              V& right_sum) {
+  const V factors = hn::Set(d, factor);
+  left_sum = hn::MulAdd(factors, left, left_sum);
+  right_sum = hn::MulAdd(factors, right, right_sum);
+}
+
 /// Multiplies up to four rows of `a` by a panel that is two vectors wide, into four rows of `sums`.
 template <class D, class T>
 HWY_INLINE void multiply_rows(D d, T* sums, Matrix<const T> a, std::int64_t rows, const T* panel,
@@ -19,14 +27,10 @@ HWY_INLINE void multiply_rows(D d, T* sums, Matrix<const T> a, std::int64_t rows
   for (std::int64_t i = 0, at = 0; i < depth; ++i, at += a.column_stride) {
     const auto left = hn::LoadU(d, panel + 2 * lanes * i);
     const auto right = hn::LoadU(d, panel + 2 * lanes * i + lanes);
-    left0 = hn::MulAdd(hn::Set(d, row0[at]), left, left0);
-    right0 = hn::MulAdd(hn::Set(d, row0[at]), right, right0);
-    left1 = hn::MulAdd(hn::Set(d, row1[at]), left, left1);
-    right1 = hn::MulAdd(hn::Set(d, row1[at]), right, right1);
-    left2 = hn::MulAdd(hn::Set(d, row2[at]), left, left2);
-    right2 = hn::MulAdd(hn::Set(d, row2[at]), right, right2);
-    left3 = hn::MulAdd(hn::Set(d, row3[at]), left, left3);
-    right3 = hn::MulAdd(hn::Set(d, row3[at]), right, right3);
+    multiply_pair(d, row0[at], left, right, left0, right0);
+    multiply_pair(d, row1[at], left, right, left1, right1);
+    multiply_pair(d, row2[at], left, right, left2, right2);
+    multiply_pair(d, row3[at], left, right, left3, right3);
   }
   hn::StoreU(left0, d, sums);
   hn::StoreU(right0, d, sums + lanes);

@@ -40,17 +40,18 @@ std::vector<Conv> conv_geometries() {
   return {
       uneven_conv(),
       {{2, 3, 6, 7}, 4, {{3, 3}}},
-      {{1, 8, 5, 5}, 16, {{3, 3}, {1, 1}, {1, 1}}},         // channels that fill vectors
-      {{2, 1, 9, 9}, 6, {{5, 5}, {1, 1}, {2, 2}}},          // one channel
-      {{2, 3, 8, 8}, 1, {{3, 3}, {2, 2}}},                  // one filter; the last row is unused
-      {{1, 2, 9, 8}, 3, {{3, 3}, {1, 1}, {2, 2}, {2, 2}}},  // dilated
-      {{2, 7, 4, 5}, 9, {{1, 1}}},                          // pointwise
-      {{2, 4, 7, 7}, 3, {{1, 1}, {2, 3}}},                  // the stride skips pixels
-      {{1, 2, 3, 3}, 2, {{2, 2}, {1, 1}, {3, 2}}},          // windows wholly in the padding
-      {{3, 2, 4, 3}, 5, {{4, 3}}},                          // one window
-      {{2, 6, 5, 6}, 4, {{3, 3}, {1, 1}, {1, 1}}, 2},       // grouped
-      {{2, 8, 6, 5}, 8, {{3, 3}, {2, 2}, {1, 1}}, 8},       // depthwise
-      {{1, 3, 5, 5}, 6, {{3, 3}}, 3},                       // depthwise, two filters a channel
+      {{1, 8, 5, 5}, 16, {{3, 3}, {1, 1}, {1, 1}}},          // channels that fill vectors
+      {{5, 3, 7, 6}, 32, {{3, 2}, {2, 1}, {1, 0}, {1, 2}}},  // few channels, many filters
+      {{2, 1, 9, 9}, 6, {{5, 5}, {1, 1}, {2, 2}}},           // one channel
+      {{2, 3, 8, 8}, 1, {{3, 3}, {2, 2}}},                   // one filter; the last row is unused
+      {{1, 2, 9, 8}, 3, {{3, 3}, {1, 1}, {2, 2}, {2, 2}}},   // dilated
+      {{2, 7, 4, 5}, 9, {{1, 1}}},                           // pointwise
+      {{2, 4, 7, 7}, 3, {{1, 1}, {2, 3}}},                   // the stride skips pixels
+      {{1, 2, 3, 3}, 2, {{2, 2}, {1, 1}, {3, 2}}},           // windows wholly in the padding
+      {{3, 2, 4, 3}, 5, {{4, 3}}},                           // one window
+      {{2, 6, 5, 6}, 4, {{3, 3}, {1, 1}, {1, 1}}, 2},        // grouped
+      {{2, 8, 6, 5}, 8, {{3, 3}, {2, 2}, {1, 1}}, 8},        // depthwise
+      {{1, 3, 5, 5}, 6, {{3, 3}}, 3},                        // depthwise, two filters a channel
   };
 }
 

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string>
+
+namespace backplane::cpu {
+
+/// A prepared computation on f32 operands in a fixed layout. Run it only while holding a `Team`,
+/// with as many threads as it was prepared for.
+class Primitive {
+ public:
+  /// The operands are x, w, y and the bias of a convolution, or a, b and c of a product.
+  using Pointers = std::array<std::byte*, 4>;
+
+  Primitive() = default;
+  Primitive(const Primitive&) = delete;
+  Primitive& operator=(const Primitive&) = delete;
+  virtual ~Primitive() = default;
+
+  /// Which kernel it runs, such as "jit:avx2".
+  virtual std::string implementation() const = 0;
+  virtual void run(const Pointers& operands, std::byte* scratch) = 0;
+};
+
+}  // namespace backplane::cpu
