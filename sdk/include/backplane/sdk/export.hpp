@@ -21,7 +21,10 @@ inline bp_code report(bp_error* error, bp_code code, const char* message) noexce
   return code;
 }
 
-/// Runs `body`, and turns what it throws into a code and a message.
+}  // namespace detail
+
+/// Runs `body`, and turns what it throws into a code and a message. An extension's calls use it
+/// too.
 template <class Body>
 bp_code guarded(bp_error* error, const Body& body) noexcept {
   try {
@@ -29,15 +32,19 @@ bp_code guarded(bp_error* error, const Body& body) noexcept {
     return BP_OK;
   } catch (const Error& thrown) {
     const auto code = static_cast<bp_code>(thrown.code());
-    return report(error, code > BP_OK && code <= BP_DEVICE_LOST ? code : BP_FAILED, thrown.what());
+    return detail::report(error, code > BP_OK && code <= BP_DEVICE_LOST ? code : BP_FAILED,
+                          thrown.what());
   } catch (const std::bad_alloc&) {
-    return report(error, BP_OUT_OF_MEMORY, "the host is out of memory");
+    return detail::report(error, BP_OUT_OF_MEMORY, "the host is out of memory");
   } catch (const std::exception& thrown) {
-    return report(error, BP_FAILED, thrown.what());
+    return detail::report(error, BP_FAILED, thrown.what());
   } catch (...) {
-    return report(error, BP_FAILED, "the backend threw something that is not a std::exception");
+    return detail::report(error, BP_FAILED,
+                          "the backend threw something that is not a std::exception");
   }
 }
+
+namespace detail {
 
 inline void send(const DeviceInfo& info, bp_device_sink sink, void* user) {
   std::vector<bp_property> properties;

@@ -1,0 +1,56 @@
+set(BACKPLANE_CUDA_ARCHITECTURES "75;80;90" CACHE STRING
+  "GPUs to compile kernels for. Later ones compile the last one's PTX as they load it")
+
+# Finding NVIDIA's libraries and the embedded kernels. It takes only NVIDIA's headers: the libraries
+# are loaded at run time, and may be missing.
+add_library(backplane_cuda_loader STATIC api.cpp library.cpp module.cpp)
+set_target_properties(backplane_cuda_loader PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(backplane_cuda_loader INTERFACE .)
+target_link_libraries(backplane_cuda_loader PUBLIC Backplane::sdk backplane_cuda_headers ${CMAKE_DL_LIBS})
+
+backplane_add_plugin(cuda
+  context.cpp
+  convert.cpp
+  convolution.cpp
+  data.cpp
+  devices.cpp
+  dnn.cpp
+  elementwise.cpp
+  extension.cpp
+  matmul.cpp
+  pooling.cpp
+  queue.cpp
+  reduction.cpp
+  rows.cpp)
+target_link_libraries(backplane_cuda PRIVATE backplane_cuda_loader)
+set_target_properties(backplane_cuda PROPERTIES UNITY_BUILD ${BACKPLANE_UNITY_BUILD})
+install(TARGETS backplane_cuda DESTINATION ${CMAKE_INSTALL_LIBDIR}/backplane)
+
+# CMake 3.25 cannot compile CUDA as C++20, so nvcc is called directly. module.cpp embeds the results.
+foreach(architecture IN LISTS BACKPLANE_CUDA_ARCHITECTURES)
+  list(APPEND codes -gencode=arch=compute_${architecture},code=sm_${architecture})
+endforeach()
+list(GET BACKPLANE_CUDA_ARCHITECTURES 0 oldest)
+list(GET BACKPLANE_CUDA_ARCHITECTURES -1 newest)
+list(APPEND codes -gencode=arch=compute_${newest},code=compute_${newest})
+if(CMAKE_COMPILE_WARNING_AS_ERROR)
+  list(APPEND codes --Werror=all-warnings)
+endif()
+foreach(family data elementwise pooling reduction rows)
+  set(source ${CMAKE_CURRENT_SOURCE_DIR}/kernels/${family}.cu)
+  set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/${family}.fatbin)
+  add_custom_command(OUTPUT ${fatbin}
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -fatbin -std=c++20 ${codes} -Xfatbin=-compress-all
+            "-I$<JOIN:$<TARGET_PROPERTY:Backplane::sdk,INTERFACE_INCLUDE_DIRECTORIES>,;-I>"
+            -MD -MF ${fatbin}.d -o ${fatbin} ${source}
+    DEPENDS ${source}
+    DEPFILE ${fatbin}.d
+    COMMENT "Compiling the CUDA kernels of ${family}.cu"
+    COMMAND_EXPAND_LISTS VERBATIM)
+  list(APPEND fatbins ${fatbin})
+endforeach()
+target_sources(backplane_cuda_loader PRIVATE ${fatbins})
+target_compile_definitions(backplane_cuda PRIVATE BACKPLANE_OLDEST_ARCHITECTURE=${oldest})
+set_source_files_properties(module.cpp PROPERTIES
+  OBJECT_DEPENDS "${fatbins}"
+  COMPILE_DEFINITIONS BACKPLANE_FATBIN_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")

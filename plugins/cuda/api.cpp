@@ -1,0 +1,147 @@
+#include "api.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+namespace backplane::cuda {
+namespace {
+
+constexpr int cuda_major = CUDART_VERSION / 1000;
+
+std::string soname(const std::string& name, int major) {
+  return "lib" + name + ".so." + std::to_string(major);
+}
+
+/// After these, CUDA fails every call on the device until the process ends.
+bool is_sticky(int status) {
+  constexpr std::array sticky{214, 220, 226, 700, 702, 710, 714, 715,
+                              716, 717, 718, 719, 721, 810, 911};
+  return std::find(sticky.begin(), sticky.end(), status) != sticky.end();
+}
+
+}  // namespace
+
+Api& Api::load(const std::string& library_path) {
+  static std::mutex mutex;
+  static auto* const loaded = new std::map<std::string, Api>;
+  const std::lock_guard lock(mutex);
+  Api& api = loaded->try_emplace(library_path, library_path).first->second;
+  if (api.process_ != getpid()) {
+    throw Error(ErrorCode::unusable,
+                "CUDA was started before fork, so this child cannot use it; start the child with "
+                "exec or spawn");
+  }
+  return api;
+}
+
+Api::Api(const std::string& library_path)
+    : runtime{*this, Library(soname("cudart", cuda_major), {}, library_path)},
+      library_path_(library_path),
+      process_(getpid()) {}
+
+template <class T, class Make>
+const T& Api::once(std::unique_ptr<const T>& table, const Make& make) {
+  const std::lock_guard lock(mutex_);
+  if (!table) table = std::make_unique<const T>(make());
+  return *table;
+}
+
+Library Api::optional_library(const std::string& name,
+                              const std::vector<std::string>& companions) const {
+  try {
+    return {name, companions, library_path_};
+  } catch (const Error& error) {
+    throw Error(ErrorCode::unsupported, error.what());
+  }
+}
+
+const Driver& Api::driver() {
+  const auto find = [&](const char* name) {
+    void* address = nullptr;
+    runtime.cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault, nullptr);
+    if (address == nullptr)
+      throw Error(ErrorCode::unusable, std::string("the NVIDIA driver has no function ") + name);
+    return address;
+  };
+  return once(driver_, [&] {
+    return Driver{{*this, "cuCtxGetCurrent", find("cuCtxGetCurrent")},
+                  {*this, "cuCtxSetCurrent", find("cuCtxSetCurrent")}};
+  });
+}
+
+const Blas& Api::blas() {
+  return once(blas_, [&] {
+    return Blas{*this, optional_library(soname("cublas", CUBLAS_VER_MAJOR),
+                                        {soname("cublasLt", CUBLAS_VER_MAJOR)})};
+  });
+}
+
+/// cuDNN aborts the process if it looks for a library of its own, or for cuBLASLt, in vain.
+const Dnn& Api::dnn() {
+  blas();
+  return once(dnn_, [&] {
+    Dnn table{*this,
+              optional_library(soname("cudnn", CUDNN_MAJOR), {soname("cudnn_graph", CUDNN_MAJOR),
+                                                              soname("cudnn_ops", CUDNN_MAJOR),
+                                                              soname("cudnn_cnn", CUDNN_MAJOR)})};
+    if (const std::size_t built_for = table.cudnnGetCudartVersion.raw() / 1000;
+        built_for != cuda_major) {
+      throw Error(ErrorCode::unsupported,
+                  table.library.path() + " is for CUDA " + std::to_string(built_for) +
+                      "; install cuDNN for CUDA " + std::to_string(cuda_major));
+    }
+    return table;
+  });
+}
+
+const Rand& Api::rand() {
+  return once(rand_, [&] {
+    return Rand{*this, optional_library(soname("curand", CURAND_VER_MAJOR), {})};
+  });
+}
+
+void Api::fail(ErrorCode code, const char* call, const std::string& cause) const {
+  const bool is_lost = is_sticky(runtime.cudaGetLastError.raw());
+  throw Error(is_lost ? ErrorCode::device_lost : code, std::string(call) + " failed: " + cause);
+}
+
+void Api::fail(cudaError_t status, const char* call) const {
+  fail(is_sticky(status)                     ? ErrorCode::device_lost
+       : status == cudaErrorMemoryAllocation ? ErrorCode::out_of_memory
+                                             : ErrorCode::failed,
+       call,
+       std::string(runtime.cudaGetErrorString.raw(status)) + " (" +
+           runtime.cudaGetErrorName.raw(status) + ")");
+}
+
+void Api::fail(CUresult status, const char* call) const {
+  fail(is_sticky(status) ? ErrorCode::device_lost : ErrorCode::failed, call,
+       "driver error " + std::to_string(status));
+}
+
+void Api::fail(cublasStatus_t status, const char* call) {
+  fail(status == CUBLAS_STATUS_ALLOC_FAILED ? ErrorCode::out_of_memory : ErrorCode::failed, call,
+       blas().cublasGetStatusString.raw(status));
+}
+
+void Api::fail(cudnnStatus_t status, const char* call) {
+  std::array<char, 1024> detail{};
+  dnn().cudnnGetLastErrorString.raw(detail.data(), detail.size() - 1);
+  const ErrorCode code =
+      CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED      ? ErrorCode::unsupported
+      : status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ? ErrorCode::out_of_memory
+                                                                       : ErrorCode::failed;
+  fail(code, call,
+       std::string(dnn().cudnnGetErrorString.raw(status)) + (detail[0] == '\0' ? "" : ": ") +
+           detail.data());
+}
+
+void Api::fail(curandStatus_t status, const char* call) const {
+  fail(status == CURAND_STATUS_ALLOCATION_FAILED ? ErrorCode::out_of_memory : ErrorCode::failed,
+       call, "cuRAND status " + std::to_string(status));
+}
+
+}  // namespace backplane::cuda

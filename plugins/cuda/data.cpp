@@ -1,0 +1,128 @@
+/// Fill, copy, gather and random numbers.
+#include <backplane/half.hpp>
+#include <bit>
+
+#include "convert.hpp"
+
+namespace backplane::cuda {
+namespace {
+
+class FillKernel final : public GpuKernel {
+ public:
+  FillKernel(CUDAContext& context, sdk::Op& op)
+      : GpuKernel(context), dtype_(op.output().dtype), filler_(context, op.output()) {}
+
+ private:
+  std::uint64_t bits_of(const bp_scalar& scalar) const {
+    switch (dtype_) {
+      case DType::f16: return Half(static_cast<float>(scalar.value.f64)).bits;
+      case DType::bf16: return BFloat16(static_cast<float>(scalar.value.f64)).bits;
+      case DType::f32: return std::bit_cast<std::uint32_t>(static_cast<float>(scalar.value.f64));
+      default: return std::bit_cast<std::uint64_t>(scalar.value);
+    }
+  }
+
+  void run(Queue& queue, const bp_launch& launch) const override {
+    filler_(queue.stream, sdk::pointer(launch.outputs[0]), bits_of(launch.scalars[0]));
+  }
+
+  DType dtype_;
+  Filler filler_;
+};
+
+class CopyKernel final : public GpuKernel {
+ public:
+  CopyKernel(CUDAContext& context, sdk::Op& op)
+      : GpuKernel(context), copier_(context, op.output(), op.input()) {}
+
+ private:
+  void run(Queue& queue, const bp_launch& launch) const override {
+    copier_(queue.stream, sdk::pointer(launch.outputs[0]), sdk::pointer(launch.inputs[0]));
+  }
+
+  Copier copier_;
+};
+
+class GatherKernel final : public GpuKernel {
+ public:
+  GatherKernel(CUDAContext& context, sdk::Op& op) : GpuKernel(context) {
+    const sdk::Operand& out = op.output();
+    const sdk::Operand& x = op.input(0);
+    Dims shape = out.shape;
+    shape[0] = 1;
+    auto row = sdk::make_loop(sdk::Order::memory, shape, out.strides, x.strides);
+    params_.out_stride = out.strides[0];
+    params_.x_stride = x.strides[0];
+    // Contiguous rows are moved in the widest units that fit them.
+    std::size_t unit = size_of(out.dtype);
+    auto& inner = row.axes[0];
+    while (row.rank == 1 && inner.strides[0] == 1 && inner.strides[1] == 1 && unit < pack_bytes &&
+           unit < std::min(out.alignment, x.alignment) &&
+           (inner.size | params_.out_stride | params_.x_stride) % 2 == 0) {
+      unit *= 2;
+      for (std::int64_t* number : {&inner.size, &row.count, &params_.out_stride, &params_.x_stride})
+        *number /= 2;
+    }
+    params_.row = walk_of(row);
+    params_.indices = indices_of(op.input(1));
+    params_.rows = x.shape[0];
+    params_.count = out.shape[0] * row.count;
+    function_ = context.modules().find<GatherParams>(Module::data, "gather_" + std::to_string(unit),
+                                                     params_.count);
+  }
+
+ private:
+  void run(Queue& queue, const bp_launch& launch) const override {
+    GatherParams params = params_;
+    params.out = sdk::pointer(launch.outputs[0]);
+    params.x = sdk::pointer(launch.inputs[0]);
+    params.indices.data = sdk::pointer(launch.inputs[1]);
+    params.fault = context_.fault_record(queue);
+    function_(queue.stream, params);
+  }
+
+  GatherParams params_{};
+  GpuFunction<GatherParams> function_;
+};
+
+class RandomKernel final : public GpuKernel {
+ public:
+  RandomKernel(CUDAContext& context, sdk::Op& op)
+      : GpuKernel(context), is_normal_(op.id() == OpId::random_normal) {
+    const Layout& out = op.output();
+    walk_ = walk_of(sdk::make_loop(sdk::Order::row_major, out.shape, out.strides));
+    const std::int64_t per_thread = is_floating(out.dtype) && out.dtype != DType::f64 ? 4 : 2;
+    function_ = context.modules().find<RandomParams>(Module::data, typed_name("random", out.dtype),
+                                                     walk_.count, per_thread * block_size);
+  }
+
+ private:
+  void run(Queue& queue, const bp_launch& launch) const override {
+    const bp_scalar* scalars = launch.scalars;
+    RandomParams params{sdk::pointer(launch.outputs[0]),
+                        scalars[0].value.f64,
+                        scalars[1].value.f64,
+                        scalars[2].value.u64,
+                        scalars[3].value.u64,
+                        is_normal_,
+                        walk_};
+    function_(queue.stream, params);
+  }
+
+  bool is_normal_;
+  Walk<1> walk_;
+  GpuFunction<RandomParams> function_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> prepare_data(CUDAContext& context, sdk::Op& op) {
+  switch (op.id()) {
+    case OpId::fill: return std::make_unique<FillKernel>(context, op);
+    case OpId::copy: return std::make_unique<CopyKernel>(context, op);
+    case OpId::gather_rows: return std::make_unique<GatherKernel>(context, op);
+    default: return std::make_unique<RandomKernel>(context, op);
+  }
+}
+
+}  // namespace backplane::cuda

@@ -1,0 +1,49 @@
+/// The plugin's side of <backplane/cuda.hpp>.
+#include <backplane/sdk/export.hpp>
+
+#include "context.hpp"
+
+namespace backplane::cuda {
+
+void* CUDAContext::host_handle(bp_queue queue, std::int32_t kind, std::uint64_t seed) {
+  const ContextScope scope(driver_, context_);
+  Queue& on = *reinterpret_cast<Queue*>(queue);
+  if (on.baton) take_baton(on);
+  const std::lock_guard lock(on.mutex);
+  switch (kind) {
+    case BP_CUDA_STREAM: return on.stream;
+    case BP_CUDA_CUBLAS: return on.for_host.blas();
+    case BP_CUDA_CUDNN: return on.for_host.dnn();
+    case BP_CUDA_CURAND: return on.for_host.rand(on.for_host.has_rand() ? 0 : seed + generators_++);
+    default: sdk::decline("the plugin has no such handle; upgrade it");
+  }
+}
+
+bp_cuda_extension CUDAContext::make_extension() {
+  return {sizeof(bp_cuda_extension), this,
+          [](void* self, bp_queue queue, std::int32_t kind, std::uint64_t seed, void** handle,
+             bp_error* error) {
+            return sdk::guarded(error, [&] {
+              *handle = static_cast<CUDAContext*>(self)->host_handle(queue, kind, seed);
+            });
+          },
+          [](void* self, void** previous, bp_error* error) {
+            return sdk::guarded(error, [&] {
+              const auto& context = *static_cast<CUDAContext*>(self);
+              CUcontext current = nullptr;
+              context.driver_.get_context(&current);
+              context.driver_.set_context(context.context_);
+              *previous = current;
+            });
+          },
+          [](void* self, void* previous) {
+            static_cast<CUDAContext*>(self)->driver_.set_context.quietly(
+                static_cast<CUcontext>(previous));
+          }};
+}
+
+const void* CUDAContext::extension(const char* name) noexcept {
+  return std::string_view(name) == BP_CUDA_EXTENSION ? &extension_ : nullptr;
+}
+
+}  // namespace backplane::cuda

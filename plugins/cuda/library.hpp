@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace backplane::cuda {
+
+/// One of NVIDIA's libraries, loaded for the life of the process.
+class Library {
+ public:
+  /// Looks for the file `soname` in the folders of `library_path`, or if that is empty in the
+  /// process, pip's wheels, conda, the system loader and the toolkit. `companions` are loaded from
+  /// the same folder. Throws `unavailable`, with every place tried.
+  Library(const std::string& soname, const std::vector<std::string>& companions,
+          const std::string& library_path);
+
+  const std::string& path() const { return path_; }
+  /// Throws `unusable` if it is missing.
+  void* symbol(const char* name) const;
+
+ private:
+  std::string try_load(const std::string& file, int flags,
+                       const std::vector<std::string>& companions);
+
+  void* handle_ = nullptr;
+  std::string path_;
+};
+
+}  // namespace backplane::cuda

@@ -1,0 +1,71 @@
+#include "queue.hpp"
+
+namespace backplane::cuda {
+
+FaultPool::Lease FaultPool::take() {
+  constexpr std::size_t per_page = 256;
+  const std::lock_guard lock(mutex_);
+  if (spare_.empty()) {
+    spare_.reserve((pages_.size() + 1) * per_page);
+    pages_.push_back(make_owned(cuda_.cudaFreeHost, cuda_.cudaHostAlloc, per_page * sizeof(Fault),
+                                cudaHostAllocPortable | cudaHostAllocMapped));
+    for (std::size_t i = 0; i < per_page; ++i)
+      spare_.push_back(static_cast<Fault*>(pages_.back().get()) + i);
+  }
+  Lease lease(spare_.back(), {this});
+  spare_.pop_back();
+  *lease = {};
+  return lease;
+}
+
+void FaultPool::GiveBack::operator()(Fault* fault) const noexcept {
+  const std::lock_guard lock(pool->mutex_);
+  pool->spare_.push_back(fault);
+}
+
+cublasHandle_t Handles::blas() {
+  if (blas_) return blas_.get();
+  const Blas& library = api_.blas();
+  auto workspace = make_owned(api_.runtime.cudaFree, api_.runtime.cudaMalloc, workspace_bytes_);
+  auto handle = make_owned(library.cublasDestroy, library.cublasCreate);
+  library.cublasSetStream(handle.get(), stream_);  // This resets the workspace, so it comes first.
+  library.cublasSetWorkspace(handle.get(), workspace.get(), workspace_bytes_);
+  library.cublasSetMathMode(handle.get(), math_);
+  workspace_ = std::move(workspace);
+  blas_ = std::move(handle);
+  return blas_.get();
+}
+
+cudnnHandle_t Handles::dnn() {
+  if (dnn_) return dnn_.get();
+  const Dnn& library = api_.dnn();
+  auto handle = make_owned(library.cudnnDestroy, library.cudnnCreate);
+  library.cudnnSetStream(handle.get(), stream_);
+  dnn_ = std::move(handle);
+  return dnn_.get();
+}
+
+curandGenerator_t Handles::rand(std::uint64_t seed) {
+  if (rand_) return rand_.get();
+  const Rand& library = api_.rand();
+  auto generator = make_owned(library.curandDestroyGenerator, library.curandCreateGenerator,
+                              CURAND_RNG_PSEUDO_PHILOX4_32_10);
+  library.curandSetStream(generator.get(), stream_);
+  library.curandSetPseudoRandomGeneratorSeed(generator.get(), seed);
+  rand_ = std::move(generator);
+  return rand_.get();
+}
+
+void Fence::check_work() const {
+  if (!fault) return;
+  for (const auto& [report, what, unit] :
+       {std::tuple(fault->index, "gather_rows: the index ", " rows"),
+        std::tuple(fault->label, "softmax_cross_entropy: the label ", " classes")}) {
+    if (report.happened == 0) continue;
+    throw Error(ErrorCode::invalid_argument, what + std::to_string(report.value) +
+                                                 " is out of range for " +
+                                                 std::to_string(report.limit) + unit);
+  }
+}
+
+}  // namespace backplane::cuda
