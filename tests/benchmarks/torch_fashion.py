@@ -14,7 +14,9 @@ BATCH = 64
 
 def read_split(folder: Path, split: str) -> tuple[torch.Tensor, torch.Tensor]:
     def payload(name: str, header: int) -> torch.Tensor:
-        data = gzip.decompress((folder / f"{split}-{name}-ubyte.gz").read_bytes())
+        plain = folder / f"{split}-{name}-ubyte"
+        packed = plain.with_suffix(".gz")
+        data = plain.read_bytes() if plain.exists() else gzip.decompress(packed.read_bytes())
         return torch.frombuffer(bytearray(data[header:]), dtype=torch.uint8)
 
     images = payload("images-idx3", 16).reshape(-1, 1, 28, 28).float() / 255

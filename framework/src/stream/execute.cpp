@@ -106,6 +106,8 @@ void StreamState::perform_wait(Wait& wait) {
         throw;
       }
       waited_for_.push_back({wait.marker, wait.passes_failure});
+      const Failure failure = wait.passes_failure ? marker.stream.known_failure(marker) : nullptr;
+      if (failure) throw Error(*failure);
       return;
     }
   }

@@ -13,9 +13,19 @@ void StreamState::note_failure(Failure failure, Ticket from) {
   last_marker_ = nullptr;
 }
 
+Failure StreamState::failure_of(const Marker& marker) const {
+  const bool is_settled = marker.failure || marker.is_finished();
+  return is_settled || marker.ticket < failed_from_ ? marker.failure : failure_;
+}
+
+Failure StreamState::known_failure(const Marker& marker) {
+  const Lock lock(mutex_);
+  return failure_of(marker);
+}
+
 void StreamState::finish_oldest() {
   Marker& marker = *markers_.front();
-  if (!marker.failure && failure_ && marker.ticket >= failed_from_) marker.failure = failure_;
+  marker.failure = failure_of(marker);
   if (queue_ != nullptr) finished_.store(marker.ticket, std::memory_order_release);
   marker.state = Marker::State::finished;
   markers_.pop_front();

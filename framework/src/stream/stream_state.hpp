@@ -109,6 +109,8 @@ class StreamState final : public Object {
   Failure current_failure() const;
 
   void note_failure(Failure failure, Ticket from);
+  Failure failure_of(const Marker& marker) const;
+  Failure known_failure(const Marker& marker);
   void finish_oldest();
   bool retire_until(const Marker& marker, bool block);
   void wait_until_submitted(const Marker& marker);

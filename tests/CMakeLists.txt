@@ -1,0 +1,41 @@
+find_package(GTest REQUIRED CONFIG)
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+include(GoogleTest)
+
+add_library(test_support STATIC support/helpers.cpp)
+target_include_directories(test_support PUBLIC support)
+target_link_libraries(test_support PUBLIC backplane_conformance GTest::gmock)
+backplane_compile_quickly(test_support)
+
+function(add_test_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE test_support)
+  add_dependencies(${name} backplane_cpu)
+  backplane_compile_quickly(${name})
+  set_target_properties(${name} PROPERTIES
+    UNITY_BUILD ${BACKPLANE_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 6)
+endfunction()
+
+function(discover_tests name)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+endfunction()
+
+if(NOT BACKPLANE_NO_CUDA_REASON)
+  find_package(benchmark REQUIRED)
+  add_subdirectory(support/cuda_standin)
+  discover_tests(cuda_standin_test)
+
+  add_test_program(cuda_tests plugins/cuda/native_test.cpp plugins/cuda/standin_test.cpp)
+  target_compile_definitions(cuda_tests PRIVATE
+    BACKPLANE_CUDA_STANDIN_DIR="${BACKPLANE_CUDA_STANDIN_DIR}")
+  target_link_libraries(cuda_tests PRIVATE backplane_cuda_loader fashion cuda_standin)
+  add_dependencies(cuda_tests backplane_cuda cuda_standin_all)
+  discover_tests(cuda_tests)
+
+  # tests/gpu/run.sh runs these two.
+  add_test_program(cuda_hardware_tests plugins/cuda/native_test.cpp plugins/cuda/hardware_test.cpp)
+  target_link_libraries(cuda_hardware_tests PRIVATE backplane_cuda_loader fashion)
+  add_executable(cuda_benchmark benchmarks/cuda_benchmark.cpp)
+  target_link_libraries(cuda_benchmark PRIVATE
+    Backplane::backplane backplane_cuda_loader benchmark::benchmark)
+endif()

@@ -1,0 +1,175 @@
+/// What must hold on the stand-in and on hardware alike.
+#include <fashion/network.hpp>
+#include <thread>
+
+#include "cuda_test.hpp"
+
+namespace backplane::test {
+namespace {
+
+const bool registered = register_conformance("Cuda", [] { return cuda_registry().open("cuda:0"); });
+
+void scale(const Stream& stream, const Tensor& x, float factor) {
+  static const auto call = NVIDIA_FUNCTION(nvidia().blas(), cublasSscal);
+  const cuda::DeviceScope scope(stream.device());
+  call(cuda::cublas(stream), static_cast<int>(x.count()), &factor,
+       static_cast<float*>(stream.address(x, Use::write)), 1);
+}
+
+TEST(CudaDevice, DescribesItself) {
+  const DeviceInfo info = cuda_registry().open(DeviceType::CUDA).info();
+  EXPECT_EQ(info.kind, DeviceKind::gpu);
+  EXPECT_THAT(info.uuid, ::testing::MatchesRegex("GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"));
+  EXPECT_THAT(info.property("runtime_version"),
+              ::testing::StartsWith(std::to_string(CUDART_VERSION / 1000) + "."));
+  EXPECT_THAT(info.property("driver_version"), ::testing::MatchesRegex("[0-9]+\\.[0-9]+"));
+  EXPECT_EQ(info.simulated, !cuda_library_path().empty());
+}
+
+TEST(CudaDevice, LeavesAThreadWithoutAContextAsItWas) {
+  run_on_threads(1, [](int) {
+    const Stream stream = cuda_registry().open("cuda").stream();
+    const Tensor x = upload(stream, {1, 2, 3, 4}, {2, 2});
+    const Tensor y = stream.empty({2, 2});
+    ops::matmul(stream, y, x, x, {.activation = Activation::relu});
+    EXPECT_THAT(stream.download<float>(y), ElementsAre(7, 10, 15, 22));
+    EXPECT_EQ(current_context(), nullptr);
+  });
+}
+
+TEST(CudaDevice, OutOfMemoryLeavesNoErrorForTheHostAndTheDeviceUsable) {
+  const Device device = cuda_registry().open("cuda");
+  const Buffer held = device.stream().allocate(64 << 20);
+  EXPECT_ERROR(device.stream().allocate(device.info().memory_total - (1 << 20)), out_of_memory,
+               "cuda:0", "cudaMalloc");
+  EXPECT_EQ(nvidia().runtime.cudaPeekAtLastError.raw(), cudaSuccess);
+  EXPECT_THAT(device.stream().download<float>(upload(device.stream(), {5})), ElementsAre(5));
+}
+
+TEST(CudaDevice, ABadIndexFailsOnlyTheEventsAfterIt) {
+  const Stream stream = cuda_registry().open("cuda").stream();
+  const Tensor x = upload(stream, {1, 2});
+  const Tensor out = stream.empty({1});
+  const Tensor index = stream.empty({1}, DType::i32);
+  ops::fill(stream, index, 1);
+  ops::gather_rows(stream, out, x, index);
+  const Event before = stream.record();
+  ops::fill(stream, index, 7);
+  ops::gather_rows(stream, out, x, index);
+  EXPECT_ERROR(stream.synchronize(), invalid_argument, "index 7", "2 rows");
+  EXPECT_EQ(before.status(), EventStatus::done);
+}
+
+TEST(CudaDevice, TensorCoresRoundOnlyWhenAskedFor) {
+  const float value = 1 + 0x1p-12F;
+  for (const bool on : {false, true}) {
+    const Stream stream = cuda_registry(on ? "tensor_cores = true" : "").open("cuda").stream();
+    const std::int64_t size = 256;
+    std::vector<float> identity(size * size);
+    for (std::int64_t i = 0; i < size; ++i) identity[i * size + i] = 1;
+    const Tensor x = stream.empty({size, size});
+    const Tensor y = stream.empty({size, size});
+    ops::fill(stream, x, value);
+    ops::matmul(stream, y, x, upload(stream, identity, {size, size}));
+    EXPECT_THAT(stream.download<float>(y), Each(on ? 1 : value));
+  }
+}
+
+TEST(CudaNative, CallsLandBehindHeldWork) {
+  const Stream stream = cuda_registry().open("cuda").stream();
+  const Tensor x = upload(stream, {1, 2, 3});
+  stream.enqueue([] { std::this_thread::yield(); });
+  ops::mul(stream, x, x, x);
+  scale(stream, x, 10);
+  ops::neg(stream, x, x);
+  EXPECT_THAT(stream.download<float>(x), ElementsAre(-10, -40, -90));
+}
+
+TEST(CudaNative, HandlesAreBoundToTheirStream) {
+  const Device device = cuda_registry().open("cuda");
+  const cuda::DeviceScope scope(device);
+  for (const Stream& stream : {device.stream(0), device.stream(1)}) {
+    cudaStream_t bound = nullptr;
+    NVIDIA_FUNCTION(nvidia().blas(), cublasGetStream)(cuda::cublas(stream), &bound);
+    EXPECT_EQ(bound, cuda::native_stream(stream));
+    NVIDIA_FUNCTION(nvidia().dnn(), cudnnGetStream)(cuda::cudnn(stream), &bound);
+    EXPECT_EQ(bound, cuda::native_stream(stream));
+  }
+  EXPECT_NE(cuda::native_stream(device.stream(0)), cuda::native_stream(device.stream(1)));
+}
+
+TEST(CudaNative, GeneratorsFollowTheSeedAndDifferByStream) {
+  const auto draw = [](const Stream& stream) {
+    const cuda::DeviceScope scope(stream.device());
+    const Tensor x = stream.empty({8});
+    NVIDIA_FUNCTION(nvidia().rand(), curandGenerateUniform)
+    (cuda::curand(stream), static_cast<float*>(stream.address(x, Use::write)), 8);
+    return stream.download<float>(x);
+  };
+  const Device first = cuda_registry().open({.backend = "cuda", .seed = 5});
+  const Device second = cuda_registry().open({.backend = "cuda", .seed = 5});
+  const auto numbers = draw(first.stream());
+  EXPECT_THAT(numbers, Each(AllOf(::testing::Gt(0), ::testing::Le(1))));
+  EXPECT_EQ(draw(second.stream()), numbers);
+  EXPECT_NE(draw(second.stream(1)), numbers);
+}
+
+TEST(CudaNative, AHostsModesDoNotReachTheOps) {
+  const Stream stream = cuda_registry().open("cuda").stream();
+  const cuda::DeviceScope scope(stream.device());
+  NVIDIA_FUNCTION(nvidia().blas(), cublasSetPointerMode)
+  (cuda::cublas(stream), CUBLAS_POINTER_MODE_DEVICE);
+  const Tensor x = upload(stream, {3}, {1, 1});
+  const Tensor y = stream.empty({1, 1});
+  ops::matmul(stream, y, x, x);
+  EXPECT_THAT(stream.download<float>(y), ElementsAre(9));
+}
+
+TEST(CudaNative, WrapsAHostsStreamAndMemory) {
+  const cuda::Runtime& runtime = nvidia().runtime;
+  const Device keeper = cuda_registry().open("cuda");
+  const cuda::DeviceScope scope(keeper);
+  const auto own = cuda::make_owned(runtime.cudaStreamDestroy, runtime.cudaStreamCreateWithFlags,
+                                    cudaStreamNonBlocking);
+  const auto memory = cuda::make_owned(runtime.cudaFree, runtime.cudaMalloc, 1024);
+  for (cudaStream_t native : {own.get(), cudaStream_t{}, cudaStreamLegacy, cudaStreamPerThread}) {
+    const Device device = cuda_registry().open("cuda");
+    const Stream stream = cuda::wrap_stream(device, native);
+    EXPECT_EQ(cuda::native_stream(stream), native);
+    runtime.cudaMemsetAsync(memory.get(), 0, 1024, native);
+    const Tensor x(cuda::wrap(device, memory.get(), 1024), {256}, DType::f32);
+    ops::exp(stream, x, x);
+    stream.enqueue([] {});  // What follows comes from another thread.
+    ops::add(stream, x, x, x);
+    EXPECT_THAT(stream.download<float>(x), Each(2));
+  }
+  float on_the_host = 0;
+  EXPECT_ERROR(cuda::wrap(keeper, &on_the_host, 4), invalid_argument, "not device memory");
+}
+
+TEST(CudaNative, IsRefusedOnOtherBackends) {
+  const Device cpu = cuda_registry().open("cpu");
+  EXPECT_ERROR(cuda::cublas(cpu.stream()), unsupported, "cpu:0 is not a CUDA device");
+  EXPECT_ERROR(const cuda::DeviceScope scope(cpu), unsupported, "cpu:0");
+}
+
+TEST(CudaTraining, LossesMatchTheCpusForOneSeed) {
+  const auto train = [](const std::string& backend) {
+    const Stream stream = cuda_registry().open({.backend = backend, .seed = 3}).stream();
+    fashion::Network network = fashion::Network::cnn(stream);
+    const Tensor images = stream.empty({16, 1, 28, 28});
+    const Tensor labels = stream.empty({16}, DType::i32);
+    ops::random_uniform(stream, images);
+    ops::random_uniform(stream, labels, {.high = 10});
+    const Tensor losses = stream.empty({5, 16});
+    for (int step = 0; step < 5; ++step)
+      network.train(losses.slice(0, step, step + 1).reshape({16}), images, labels);
+    return stream.download<float>(losses);
+  };
+  const std::vector<float> expected = train("cpu");
+  EXPECT_THAT(train("cuda"), ::testing::Pointwise(::testing::FloatNear(1e-5F), expected));
+  EXPECT_GT(std::abs(expected[0] - expected[64]), 1e-2) << "the steps must move the loss";
+}
+
+}  // namespace
+}  // namespace backplane::test

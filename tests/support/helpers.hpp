@@ -1,0 +1,90 @@
+/// What the tests share.
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <backplane/backplane.hpp>
+#include <conformance.hpp>
+#include <filesystem>
+#include <functional>
+#include <future>
+#include <string>
+#include <vector>
+
+namespace backplane::test {
+
+using ::testing::AllOf;
+using ::testing::Contains;
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Not;
+
+/// Whether `action` throws an `Error` with that code and all of `parts` in its message.
+::testing::AssertionResult throws(ErrorCode code, const std::vector<std::string>& parts,
+                                  const std::function<void()>& action);
+#define EXPECT_ERROR(statement, code, ...) \
+  EXPECT_TRUE(                             \
+      ::backplane::test::throws(::backplane::ErrorCode::code, {__VA_ARGS__}, [&] { statement; }))
+
+Tensor upload(const Stream& stream, const std::vector<float>& values, const Dims& shape = {});
+
+/// Holds a stream behind a host task, until it is opened or goes out of scope.
+class Gate {
+ public:
+  explicit Gate(const Stream& stream);
+  Gate(const Gate&) = delete;
+  Gate& operator=(const Gate&) = delete;
+  ~Gate() { open(); }
+  void open();
+
+ private:
+  std::promise<void> opened_;
+  bool is_open_ = false;
+};
+
+/// Collects Backplane's log while it lives.
+class LogCapture {
+ public:
+  explicit LogCapture(LogLevel level = LogLevel::warning);
+  LogCapture(const LogCapture&) = delete;
+  LogCapture& operator=(const LogCapture&) = delete;
+  ~LogCapture();
+
+  std::vector<std::string> lines;
+};
+
+/// Sets an environment variable while it lives.
+class Variable {
+ public:
+  Variable(const char* name, const std::string& value);
+  Variable(const Variable&) = delete;
+  Variable& operator=(const Variable&) = delete;
+  ~Variable();
+
+ private:
+  const char* name_;
+  std::optional<std::string> before_;
+};
+
+class TempFolder {
+ public:
+  TempFolder();
+  TempFolder(const TempFolder&) = delete;
+  TempFolder& operator=(const TempFolder&) = delete;
+  ~TempFolder();
+
+  /// Makes the folders on the way, and returns the file's path.
+  std::filesystem::path write(const std::filesystem::path& name, const std::string& content) const;
+
+  std::filesystem::path path;
+};
+
+void run_on_threads(int count, const std::function<void(int)>& body);
+
+/// Registers each conformance case as the test `<prefix><Group>.<Behaviour>`.
+bool register_conformance(const std::string& prefix, const conformance::Opener& open);
+
+}  // namespace backplane::test
