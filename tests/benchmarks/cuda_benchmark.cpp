@@ -128,8 +128,10 @@ class Suite {
     dnn.cudnnGetConvolutionForwardAlgorithm_v7(handle, image.get(), filter.get(), how.get(),
                                                image.get(), 16, &count, suggested.data());
     const cudnnConvolutionFwdAlgo_t algorithm =
-        std::find_if(suggested.begin(), suggested.end() - 1, [](auto& one) {
-          return one.status == CUDNN_STATUS_SUCCESS;
+        std::find_if(suggested.begin(), suggested.end() - 1, [&](auto& one) {
+          return one.status == CUDNN_STATUS_SUCCESS &&
+                 (dtype != DType::f32 || one.mathType == CUDNN_FMA_MATH ||
+                  one.mathType == CUDNN_DEFAULT_MATH);
         })->algo;
     std::size_t bytes = 0;
     dnn.cudnnGetConvolutionForwardWorkspaceSize(handle, image.get(), filter.get(), how.get(),

@@ -275,7 +275,8 @@ TEST(CudaFaults, EveryCallThatFailsGivesAnErrorAndLeaksNothing) {
     const bool may_pass = ::testing::Value(
         call, ::testing::ContainsRegex("Destroy|Free|Unload|cudaMalloc|cudaHostAlloc"));
     if (!may_pass && message.empty()) {
-      EXPECT_THAT(log.lines, Contains(AllOf(HasSubstr("was closed after a failure"), HasSubstr(call))));
+      EXPECT_THAT(log.lines,
+                  Contains(AllOf(HasSubstr("was closed after a failure"), HasSubstr(call))));
     }
     ASSERT_THAT(cuda_standin::violations(), IsEmpty());
     ASSERT_TRUE(cuda_standin::live() == cuda_standin::LiveCounts{});
