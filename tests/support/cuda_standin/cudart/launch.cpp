@@ -1,0 +1,95 @@
+/// Libraries of kernels, and launches. The image is only checked: what runs is the host build.
+#include <cstring>
+
+#include "core/kernel.hpp"
+#include "core/queue.hpp"
+#include "cudart/runtime_call.hpp"
+
+using namespace cuda_standin;
+
+namespace {
+
+constexpr std::uint32_t fatbin_magic = 0xBA55ED50;
+
+struct Library : Object {
+  static constexpr Kind kind = Kind::library;
+  std::map<const KernelCode*, cudaKernel_t> kernels;
+};
+
+struct Kernel : Object {
+  static constexpr Kind kind = Kind::kernel;
+  const KernelCode* code = nullptr;
+};
+
+bool within(dim3 size, dim3 limit) {
+  return size.x >= 1 && size.y >= 1 && size.z >= 1 && size.x <= limit.x && size.y <= limit.y &&
+         size.z <= limit.z;
+}
+
+void check_shape(const KernelCode& code, dim3 grid, dim3 block, size_t shared_bytes) {
+  const auto reject = [&](const char* problem) {
+    violate(std::string(problem) + " for kernel " + code.name, cudaErrorInvalidConfiguration);
+  };
+  if (!within(grid, {0x7fffffff, 65535, 65535})) reject("the grid is empty or too large");
+  if (!within(block, {1024, 1024, 64}) ||
+      block.x * block.y * block.z > std::min(code.max_threads, max_block_threads)) {
+    reject("the block is empty or too large");
+  }
+  if (shared_bytes > 48 << 10) reject("there is not that much shared memory");
+}
+
+}  // namespace
+
+extern "C" {
+
+cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* image, cudaJitOption*, void**,
+                                unsigned, cudaLibraryOption*, void**, unsigned) {
+  return runtime_call(__func__, fault::creating, [&] {
+    require_driver();
+    if (!image || std::memcmp(image, &fatbin_magic, sizeof fatbin_magic) != 0) {
+      violate("the image is not a fatbin", cudaErrorInvalidKernelImage);
+    }
+    require(reinterpret_cast<std::uintptr_t>(image) % 8 == 0,
+            "the image is not aligned to 8 bytes");
+    create<Library>(library);
+  });
+}
+
+cudaError_t cudaLibraryUnload(cudaLibrary_t library) {
+  return runtime_call(__func__, fault::destroying, [&] {
+    for (const auto& [code, kernel] : find<Library>(library).kernels) destroy(Kind::kernel, kernel);
+    destroy(Kind::library, library);
+  });
+}
+
+cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t handle, const char* name) {
+  return runtime_call(__func__, fault::creating, [&] {
+    Library& library = find<Library>(handle);
+    require(name != nullptr, "the name is null");
+    const KernelCode* code = kernel_named(name);
+    if (!code) throw Failure{cudaErrorSymbolNotFound};
+    cudaKernel_t& known = library.kernels[code];
+    if (!known) create<Kernel>(&known).code = code;
+    out(kernel) = known;
+  });
+}
+
+cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments,
+                             size_t shared_bytes, cudaStream_t stream) {
+  return runtime_call(__func__, fault::launching, [&] {
+    Operands operands(find_current_stream(stream).device);
+    const KernelCode& code = *find<Kernel>(kernel).code;
+    check_shape(code, grid, block, shared_bytes);
+    require(arguments && arguments[0], "the kernel's argument is missing");
+    const auto argument = std::make_shared<KernelArgument>();
+    std::memcpy(argument->bytes, arguments[0], code.argument_bytes);
+    for (size_t at = 0; at + sizeof(void*) <= code.argument_bytes; at += sizeof(void*)) {
+      const void* word;
+      std::memcpy(&word, argument->bytes + at, sizeof word);
+      operands.add_if_pointer(word, code.name, at);
+    }
+    enqueue(stream, std::move(operands), [=, &code] { run_grid(code, grid, block, *argument); });
+  });
+}
+
+}  // extern "C"
