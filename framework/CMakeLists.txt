@@ -66,6 +66,11 @@ target_link_options(backplane PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/backplane.map"
   "LINKER:-Bsymbolic-functions"
   "LINKER:-z,nodelete")
+# GCC clears and copies a command's few hundred bytes with `rep` instructions, whose start-up alone
+# takes a quarter of a small op's time.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_compile_options(backplane PRIVATE -mstringop-strategy=libcall)
+endif()
 set_target_properties(backplane PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}

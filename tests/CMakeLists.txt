@@ -20,6 +20,32 @@ function(discover_tests name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
 endfunction()
 
+add_library(toy_backend STATIC support/toy_backend.cpp)
+set_target_properties(toy_backend PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(toy_backend PUBLIC support)
+target_link_libraries(toy_backend PUBLIC Backplane::sdk)
+set(BACKPLANE_TEST_PLUGIN_DIR ${CMAKE_CURRENT_BINARY_DIR}/plugins)
+add_subdirectory(support/plugins)
+
+add_test_program(backplane_tests
+  framework/config_test.cpp
+  framework/lifetime_test.cpp
+  framework/loading_test.cpp
+  framework/memory_test.cpp
+  framework/ops_test.cpp
+  framework/selection_test.cpp
+  framework/stream_test.cpp
+  plugins/cpu/cpu_test.cpp
+  sdk/conformance_test.cpp
+  sdk/op_test.cpp
+  ${PROJECT_SOURCE_DIR}/plugins/cpu/system.cpp)
+target_include_directories(backplane_tests PRIVATE ${PROJECT_SOURCE_DIR}/plugins/cpu)
+target_compile_definitions(backplane_tests PRIVATE
+  BACKPLANE_TEST_PLUGIN_DIR="${BACKPLANE_TEST_PLUGIN_DIR}")
+target_link_libraries(backplane_tests PRIVATE toy_backend)
+add_dependencies(backplane_tests test_plugins)
+discover_tests(backplane_tests)
+
 if(NOT BACKPLANE_NO_CUDA_REASON)
   find_package(benchmark REQUIRED)
   add_subdirectory(support/cuda_standin)

@@ -61,14 +61,16 @@ Library Api::optional_library(const std::string& name,
 const Driver& Api::driver() {
   const auto find = [&](const char* name) {
     void* address = nullptr;
-    runtime.cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault, nullptr);
+    runtime.cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableLegacyStream,
+                                             nullptr);
     if (address == nullptr)
       throw Error(ErrorCode::unusable, std::string("the NVIDIA driver has no function ") + name);
     return address;
   };
   return once(driver_, [&] {
     return Driver{{*this, "cuCtxGetCurrent", find("cuCtxGetCurrent")},
-                  {*this, "cuCtxSetCurrent", find("cuCtxSetCurrent")}};
+                  {*this, "cuCtxSetCurrent", find("cuCtxSetCurrent")},
+                  {*this, "cuLaunchKernel", find("cuLaunchKernel")}};
   });
 }
 

@@ -85,13 +85,13 @@ struct Runtime {
   BACKPLANE_FUNCTION(cudaLibraryLoadData);
   BACKPLANE_FUNCTION(cudaLibraryUnload);
   BACKPLANE_FUNCTION(cudaLibraryGetKernel);
-  BACKPLANE_OVERLOADED(cudaLaunchKernel,
-                       cudaError_t(const void*, dim3, dim3, void**, std::size_t, cudaStream_t));
 };
 
 struct Driver {
   Function<decltype(::cuCtxGetCurrent)> get_context;
   Function<decltype(::cuCtxSetCurrent)> set_context;
+  Function<decltype(::cuLaunchKernel)>
+      launch;  ///< It takes less of the host's time than the runtime's.
 };
 
 struct Blas {

@@ -79,9 +79,7 @@ class CUDAContext final : public sdk::Context {
   /// What must be destroyed while the device is current.
   struct Shared {
     explicit Shared(Api& api)
-        : modules(api.runtime),
-          faults(api.runtime),
-          questions(api, nullptr, 0, CUBLAS_DEFAULT_MATH) {}
+        : modules(api), faults(api.runtime), questions(api, nullptr, 0, CUBLAS_DEFAULT_MATH) {}
 
     Modules modules;
     FaultPool faults;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <backplane/sdk/loop.hpp>
+#include <bit>
 
 #include "context.hpp"
 
@@ -34,13 +35,32 @@ class GpuKernel : public Kernel {
 
 template <std::size_t N>
 Walk<N> walk_of(const sdk::Loop<N>& loop) {
-  Walk<N> walk{loop.count, static_cast<int>(loop.rank), {}, {}};
+  constexpr std::int64_t narrow_limit = std::int64_t{1} << 31;
+  Walk<N> walk{
+      loop.count, {}, {}, static_cast<int>(loop.rank), loop.count > 0 && loop.count < narrow_limit,
+      {},         {}};
+  for (const std::int64_t last : loop.offsets(loop.count - 1))
+    walk.is_narrow = walk.is_narrow && last < narrow_limit;
   for (std::size_t i = 0; i < loop.rank; ++i) {
     const auto& axis = loop.axes[loop.rank - 1 - i];
     walk.sizes[i] = axis.size;
     std::copy(axis.strides.begin(), axis.strides.end(), walk.strides[i]);
+    if (!walk.is_narrow) continue;
+    const auto size = static_cast<std::uint64_t>(axis.size);
+    walk.shifts[i] = static_cast<std::uint8_t>(std::bit_width(size - 1));
+    walk.multipliers[i] =
+        static_cast<std::uint32_t>(((std::bit_ceil(size) - size) << 32) / size + 1);
   }
   return walk;
+}
+
+/// Whether steps along the first `axes` of a loop keep an operand's packs aligned.
+template <std::size_t N>
+bool keeps_alignment(const sdk::Loop<N>& loop, std::size_t axes, std::int64_t width,
+                     std::size_t operand = 0) {
+  return std::all_of(loop.axes.begin(), loop.axes.begin() + axes, [&](const auto& axis) {
+    return axis.size == 1 || axis.strides[operand] % width == 0;
+  });
 }
 
 /// Uses packs of `width` elements if every operand allows it. The first one must not repeat.
@@ -52,8 +72,7 @@ PackedWalk<N> packed_walk_of(const sdk::Loop<N>& loop, std::int64_t width,
     if (loop.inner().strides[k] == 0) continue;
     packs = packs && loop.inner().strides[k] == 1 &&
             operands[k]->alignment % (width * size_of(operands[k]->dtype)) == 0;
-    for (std::size_t i = 0; i + 1 < loop.rank; ++i)
-      packs = packs && loop.axes[i].strides[k] % width == 0;
+    packs = packs && keeps_alignment(loop, loop.rank - 1, width, k);
   }
   return {walk_of(loop), packs ? loop.count / width : 0};
 }
@@ -68,7 +87,7 @@ inline std::int64_t pack_width(DType dtype) {
   return pack_bytes / static_cast<std::int64_t>(size_of(dtype));
 }
 inline Indices indices_of(const Layout& vector) {
-  return {nullptr, vector.strides[0], vector.dtype == DType::i64};
+  return {nullptr, vector.strides[0], static_cast<std::int64_t>(size_of(vector.dtype))};
 }
 
 }  // namespace backplane::cuda

@@ -35,33 +35,37 @@ Reducer::Reducer(CUDAContext& context, OpId id, const Layout& out, const sdk::Op
   const std::int64_t width = pack_width(x.dtype);
   params_.kept = walk_of(kept);
   params_.reduced = packed_walk_of(reduced, width, {&x});
-  for (std::size_t i = 0; i < kept.rank; ++i) {
-    if (kept.axes[i].size > 1 && kept.axes[i].strides[0] % width != 0) params_.reduced.packs = 0;
-  }
   params_.by_columns = kept.count > 1 && kept.inner().strides[0] < reduced.inner().strides[0];
   params_.is_min = id == OpId::reduce_min;
   params_.divisor = id == OpId::mean ? static_cast<double>(reduced.count) : 1;
+  if (params_.by_columns || !keeps_alignment(kept, kept.rank, width)) params_.reduced.packs = 0;
+  const bool is_wide = params_.by_columns && id != OpId::argmax && x.alignment >= pack_bytes &&
+                       kept.inner().strides[0] == 1 && kept.inner().size % width == 0 &&
+                       keeps_alignment(kept, kept.rank - 1, width) &&
+                       keeps_alignment(reduced, reduced.rank, width) && x.count() >= 1 << 16;
+  const std::int64_t per_thread = is_wide ? width : 1;
 
   // A thread should have a few loads to make, and every multiprocessor a few blocks.
   const std::int64_t items = items_of(params_.reduced, width);
-  const int most_lanes =
-      params_.by_columns ? block_size / power_of_two_for(kept.inner().size, 32) : block_size;
+  const int most_lanes = params_.by_columns
+                             ? block_size / power_of_two_for(kept.inner().size / per_thread, 32)
+                             : block_size;
   params_.lanes = power_of_two_for(items / 4, most_lanes);
-  const char* stem = id == OpId::argmax                    ? "argmax"
-                     : id == OpId::sum || id == OpId::mean ? "sum"
-                                                           : "extreme";
-  const auto find = [&](int lanes) {
-    return context.modules().find<ReduceParams>(Module::reduction, typed_name(stem, x.dtype),
-                                                kept.count, block_size / lanes);
+  const std::string stem = id == OpId::argmax                    ? "argmax"
+                           : id == OpId::sum || id == OpId::mean ? "sum"
+                                                                 : "extreme";
+  const auto find = [&](const std::string& name, std::int64_t per_block) {
+    return context.modules().find<ReduceParams>(Module::reduction, typed_name(name, x.dtype),
+                                                kept.count, per_block);
   };
-  first_ = find(params_.lanes);
-  const std::int64_t wanted = std::min<std::int64_t>(8 * context.multiprocessors() / first_.grid.x,
+  first_ = find(is_wide ? stem + "_wide" : stem, block_size / params_.lanes * per_thread);
+  const std::int64_t wanted = std::min<std::int64_t>(24 * context.multiprocessors() / first_.grid.x,
                                                      items / params_.lanes / 16);
   params_.parts = wanted >= 2 ? static_cast<int>(wanted) : 1;
   if (params_.parts == 1) return;
   first_.grid.y = params_.parts;
-  second_lanes_ = power_of_two_for(params_.parts, block_size);
-  second_ = find(second_lanes_);
+  second_lanes_ = power_of_two_for(params_.parts / 2, block_size);
+  second_ = find(stem, block_size / second_lanes_);
   offset_ = scratch.reserve(kept.count * params_.parts * sizeof(Partial));
 }
 

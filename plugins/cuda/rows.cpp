@@ -9,35 +9,48 @@ namespace {
 class RowKernel final : public GpuKernel {
  public:
   RowKernel(CUDAContext& context, sdk::Op& op) : GpuKernel(context), id_(op.id()) {
-    const Layout& x = op.input();
-    const Layout* out = op.optional_output(is_loss() ? 1 : 0);
+    const sdk::Operand& x = op.input();
+    const sdk::Operand* out = op.optional_output(is_loss() ? 1 : 0);
     has_out_ = out != nullptr;
     if (!has_out_) out = &x;
-    params_.rows = walk_of(
-        sdk::make_loop(sdk::Order::row_major, sdk::leading(x.shape), x.strides, out->strides));
+    const auto rows =
+        sdk::make_loop(sdk::Order::row_major, sdk::leading(x.shape), x.strides, out->strides);
+    params_.rows = walk_of(rows);
     params_.length = x.shape.back();
     params_.x_stride = x.strides.back();
     params_.out_stride = out->strides.back();
     params_.is_log = id_ == OpId::log_softmax;
-    // A warp for a row needs no shared memory; only long rows get more.
-    const std::int64_t lanes = std::max(std::min<std::int64_t>(params_.length, 32),
-                                        std::min<std::int64_t>(params_.length / 16, block_size));
-    params_.lanes = static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(lanes)));
     if (is_loss()) {
       params_.labels = indices_of(op.input(1));
       params_.loss_stride = op.output(0).strides[0];
     }
+
+    const std::int64_t width = pack_width(x.dtype);
+    const auto packs = [](const sdk::Operand& operand) {
+      return operand.strides.back() == 1 && operand.alignment >= pack_bytes;
+    };
+    bool is_wide = params_.length % width == 0 && packs(x) && packs(*out) &&
+                   keeps_alignment(rows, rows.rank, width, 0) &&
+                   keeps_alignment(rows, rows.rank, width, 1);
     for (std::size_t i = 0; id_ == OpId::layer_norm && i < 2; ++i) {
-      const Layout* given = op.optional_input(1 + i);
+      const sdk::Operand* given = op.optional_input(1 + i);
       has_affine_[i] = given != nullptr;
-      if (given != nullptr)
-        (i == 0 ? params_.weight_stride : params_.bias_stride) = given->strides[0];
+      if (given == nullptr) continue;
+      (i == 0 ? params_.weight_stride : params_.bias_stride) = given->strides[0];
+      is_wide = is_wide && packs(*given);
     }
-    const char* stem = is_loss()                 ? "cross_entropy"
-                       : id_ == OpId::layer_norm ? "layer_norm"
-                                                 : "softmax";
-    function_ = context.modules().find<RowParams>(Module::rows, typed_name(stem, x.dtype),
-                                                  params_.rows.count, block_size / params_.lanes);
+    // A warp for a row needs no shared memory; only long rows get more.
+    const std::int64_t items = params_.length / (is_wide ? width : 1);
+    const std::int64_t lanes =
+        std::max(std::min<std::int64_t>(items, 32),
+                 std::min<std::int64_t>(items / (is_wide ? 4 : 16), block_size));
+    params_.lanes = static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(lanes)));
+    const std::string stem = is_loss()                 ? "cross_entropy"
+                             : id_ == OpId::layer_norm ? "layer_norm"
+                                                       : "softmax";
+    function_ = context.modules().find<RowParams>(
+        Module::rows, typed_name(is_wide ? stem + "_wide" : stem, x.dtype), rows.count,
+        block_size / params_.lanes);
   }
 
  private:

@@ -150,6 +150,17 @@ void reduce_large(Bench& bench) {
   check_reductions(bench, bench.random(DType::f32, {3, 5000}), {1});
 }
 
+/// Sizes that are multiples of every vector width, for which backends have paths of their own.
+void reduce_whole_vectors(Bench& bench, DType dtype) {
+  const Array table = bench.whole(dtype, {1030, 72}, -9, 9);
+  check_reductions(bench, table, {0});
+  check_reductions(bench, table, {1});
+  const Array images = bench.whole(dtype, {3, 16, 40, 40}, -9, 9);
+  check_reductions(bench, images, {0, 2, 3}, {Form::dense, Form::channels_last, Form::dense});
+  check_reductions(bench, images, {0, 2, 3});
+  check_reductions(bench, images, {1});
+}
+
 void check_softmax(Bench& bench, const Array& x, int axis = -1, Forms forms = {},
                    bool in_place = false) {
   for (const bool logarithm : {false, true}) {
@@ -290,6 +301,16 @@ void label_out_of_range_fails(Bench& bench) {
   }
 }
 
+void rows_of_whole_vectors(Bench& bench, DType dtype) {
+  for (const Dims& shape : {Dims{3, 2056}, Dims{37, 24}}) {
+    const Array x = bench.random(dtype, shape, -4, 4);
+    check_softmax(bench, x);
+    check_layer_norm(bench, x);
+    check_cross_entropy(bench, x,
+                        bench.whole(DType::i32, {shape[0]}, 0, static_cast<int>(shape[1]) - 1));
+  }
+}
+
 void rows_large(Bench& bench) {
   for (const Dims& shape : {Dims{3, 5000}, Dims{701, 37}}) {
     const Array x = bench.random(DType::f32, shape, -4, 4);
@@ -310,6 +331,7 @@ void add_reduction_cases(std::vector<Case>& list) {
   add_case(list, "Reduce.ArgmaxTakesFirstTie", argmax_takes_first_tie);
   add_case(list, "Reduce.AccumulatesInF32", half_dtypes, sum_accumulates_in_f32);
   add_case(list, "Reduce.Large", reduce_large);
+  add_case(list, "Reduce.WholeVectors", float_dtypes, reduce_whole_vectors);
   add_case(list, "Softmax.ShapesAndStrides", float_dtypes, softmax_shapes_and_strides);
   add_case(list, "Softmax.SpecialValues", float_dtypes, softmax_special_values);
   add_case(list, "LayerNorm.ShapesAndStrides", float_dtypes, layer_norm_shapes_and_strides);
@@ -317,6 +339,7 @@ void add_reduction_cases(std::vector<Case>& list) {
   add_case(list, "CrossEntropy.LossAndGradient", float_dtypes, cross_entropy_and_gradient);
   add_case(list, "CrossEntropy.LabelOutOfRangeFailsTheStream", label_out_of_range_fails);
   add_case(list, "Rows.Large", rows_large);
+  add_case(list, "Rows.WholeVectors", float_dtypes, rows_of_whole_vectors);
 }
 
 }  // namespace backplane::conformance

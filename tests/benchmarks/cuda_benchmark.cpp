@@ -13,6 +13,10 @@ namespace {
 
 using Work = std::function<void()>;
 
+/// What is timed: the work on the device, or the host as it queues the work. A host that never
+/// calls CUDA itself has no current context, so the plugin sets one for each call.
+enum class Clock { device, host, host_without_context };
+
 class Suite {
  public:
   Suite() {
@@ -43,12 +47,15 @@ class Suite {
     return tensor;
   }
 
-  /// Takes the time on the device, or else the time that the host needs to queue the work.
-  void add(const std::string& name, const Work& work, bool on_device = true, double bytes = 0) {
+  void add(const std::string& name, const Work& work, Clock clock = Clock::device,
+           double bytes = 0) {
     benchmark::RegisterBenchmark(
         name.c_str(),
         [=, this](benchmark::State& state) {
+          const bool on_device = clock == Clock::device;
           const std::int64_t repeats = size(on_device ? 10 : 200, 1);
+          const ContextScope restore(api_.driver(), nullptr);
+          if (clock == Clock::host_without_context) api_.driver().set_context(nullptr);
           for (auto _ : state) {  // NOLINT(clang-analyzer-deadcode.DeadStores)
             work();
             const Event start = stream_.record(Timing::on);
@@ -62,7 +69,7 @@ class Suite {
           state.counters["bytes"] = bytes;
         })
         ->UseManualTime()
-        ->Iterations(size(on_device ? 3 : 20, 1))
+        ->Iterations(size(clock == Clock::device ? 3 : 50, 1))
         ->Unit(benchmark::kMicrosecond);
   }
 
@@ -72,11 +79,25 @@ class Suite {
     const Tensor y = random({16}, DType::f32);
     const auto function = modules_.find<MapParams>(Module::elementwise, "map_f32", 4);
     MapParams params{at(y), at(x),       at(x),       0,
-                     0,     Binary::add, Unary::none, {{16, 1, {16}, {{1, 1, 1}}}, 4}};
+                     0,     Binary::add, Unary::none, {{16, {16}, {{1, 1, 1}}, 1, 0, {}, {}}, 4}};
+    const auto by_runtime = reinterpret_cast<cudaError_t (*)(const void*, dim3, dim3, void**,
+                                                             std::size_t, cudaStream_t)>(
+        api_.runtime.library.symbol("cudaLaunchKernel"));
     const auto op = [=, this] { ops::add(stream_, y, x, x); };
     add(
-        "launch/raw", [=, this]() mutable { function(native_, params); }, false);
-    add("launch/backplane", op, false);
+        "launch_runtime/raw",
+        [=, this]() mutable {
+          void* argument = &params;
+          by_runtime(function.kernel, function.grid, block_size, &argument, 0, native_);
+        },
+        Clock::host);
+    add("launch_runtime/backplane", op, Clock::host);
+    for (const std::string name : {"launch_driver", "launch_driver_unbound"}) {
+      add(
+          name + "/raw", [=, this]() mutable { function(native_, params); }, Clock::host);
+      add(name + "/backplane", op,
+          name == "launch_driver" ? Clock::host : Clock::host_without_context);
+    }
   }
 
   void add_matmul(DType dtype) {
@@ -160,13 +181,13 @@ class Suite {
     const std::uint64_t bytes = x.buffer().size();
     const auto beside_copy = [&](const char* stem, int passes, const Work& work) {
       const std::string name = typed_name(stem, dtype);
-      add(name + "/backplane", work, true, static_cast<double>(passes * bytes));
+      add(name + "/backplane", work, Clock::device, static_cast<double>(passes * bytes));
       add(
           name + "/raw",
           [=, this, to = at(out), from = at(x)] {
             api_.runtime.cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, native_);
           },
-          true, static_cast<double>(2 * bytes));
+          Clock::device, static_cast<double>(2 * bytes));
     };
     beside_copy("add", 3, [=, this] { ops::add(stream_, out, x, y); });
     beside_copy("add_row", 2, [=, this] { ops::add(stream_, out, x, row); });
@@ -186,7 +207,7 @@ class Suite {
   Stream stream_ = device_.stream();
   cudaStream_t native_ = native_stream(stream_);
   Api& api_ = Api::load(device_.option().options.at("library_path"));
-  Modules modules_{api_.runtime};
+  Modules modules_{api_};
 };
 
 }  // namespace

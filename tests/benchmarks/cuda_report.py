@@ -30,7 +30,7 @@ def main() -> None:
             verdict = f"{ours:8.1f} us, {rate / copy_rate:.0%} of a copy's {copy_rate / 1e3:.0f} GB/s"
         else:
             verdict = f"{ours:8.1f} us, {raw / ours:.1%} of the direct call's speed"
-        print(f"{work:20} {verdict}")
+        print(f"{work:22} {verdict}")
 
 
 if __name__ == "__main__":

@@ -42,6 +42,26 @@ struct Offsets {
 template <int N>
 __device__ __forceinline__ Offsets<N> offsets_at(const Walk<N>& walk, std::int64_t position) {
   Offsets<N> offsets{};
+  if (walk.rank == 1) {
+    for (int i = 0; i < N; ++i) offsets.of[i] = position * walk.strides[0][i];
+    return offsets;
+  }
+  if (walk.is_narrow) {
+    std::uint32_t sums[N] = {};
+    auto rest = static_cast<std::uint32_t>(position);
+#pragma unroll
+    for (int axis = 0; axis < 8; ++axis) {
+      if (axis >= 2 && axis >= walk.rank) break;
+      const std::uint32_t quotient =
+          (rest + __umulhi(rest, walk.multipliers[axis])) >> walk.shifts[axis];
+      const std::uint32_t index = rest - quotient * static_cast<std::uint32_t>(walk.sizes[axis]);
+      for (int i = 0; i < N; ++i)
+        sums[i] += index * static_cast<std::uint32_t>(walk.strides[axis][i]);
+      rest = quotient;
+    }
+    for (int i = 0; i < N; ++i) offsets.of[i] = sums[i];
+    return offsets;
+  }
 #pragma unroll 1
   for (int axis = 0; axis < walk.rank; ++axis) {
     const std::int64_t index =
@@ -64,6 +84,31 @@ __device__ __forceinline__ Pack<T, Width> load_pack(const T* from, std::int64_t 
   return pack;
 }
 
+template <class T, int Width>
+__device__ __forceinline__ void widen(Compute<T> (&values)[Width], const Pack<T, Width>& pack) {
+  for (int i = 0; i < Width; ++i) values[i] = cast<Compute<T>>(pack.values[i]);
+}
+
+/// One instruction rounds two 16-bit elements.
+template <class T, int Width>
+__device__ __forceinline__ Pack<T, Width> narrow(const Compute<T> (&values)[Width]) {
+  Pack<T, Width> pack;
+  for (int i = 0; i < Width; ++i) {
+    if constexpr (Width > 1 && std::is_same_v<T, __half>) {
+      if (i % 2 == 0)
+        reinterpret_cast<__half2*>(pack.values)[i / 2] =
+            __floats2half2_rn(values[i], values[i + 1]);
+    } else if constexpr (Width > 1 && std::is_same_v<T, __nv_bfloat16>) {
+      if (i % 2 == 0)
+        reinterpret_cast<__nv_bfloat162*>(pack.values)[i / 2] =
+            __floats2bfloat162_rn(values[i], values[i + 1]);
+    } else {
+      pack.values[i] = cast<T>(values[i]);
+    }
+  }
+  return pack;
+}
+
 template <int Width>
 struct PackWidth {
   static constexpr int value = Width;
@@ -79,8 +124,9 @@ __device__ __forceinline__ void visit_item(const PackedWalk<N>& walk, std::int64
 }
 
 __device__ __forceinline__ std::int64_t index_at(const Indices& indices, std::int64_t i) {
-  return indices.is_wide ? static_cast<const std::int64_t*>(indices.data)[i * indices.stride]
-                         : static_cast<const std::int32_t*>(indices.data)[i * indices.stride];
+  return indices.element_bytes == 8
+             ? static_cast<const std::int64_t*>(indices.data)[i * indices.stride]
+             : static_cast<const std::int32_t*>(indices.data)[i * indices.stride];
 }
 
 template <class T>
@@ -106,6 +152,25 @@ __device__ __forceinline__ V combine_lanes(V value, unsigned lanes, const Combin
     value = combine(value, shared[(threadIdx.x & ~warps) | other]);
   __syncthreads();
   return value;
+}
+
+/// For a 16-bit result the hardware's own exponential and reciprocal are exact enough. With the
+/// full ones, such an op would be bound by arithmetic and not by memory.
+template <class T>
+__device__ __forceinline__ Compute<T> exp_for(Compute<T> x) {
+  if constexpr (sizeof(T) == 2) {
+    return __expf(x);
+  } else {
+    return std::exp(x);
+  }
+}
+template <class T>
+__device__ __forceinline__ Compute<T> divide_for(Compute<T> a, Compute<T> b) {
+  if constexpr (sizeof(T) == 2) {
+    return __fdividef(a, b);
+  } else {
+    return a / b;
+  }
 }
 
 /// NaN wins, as in NumPy.

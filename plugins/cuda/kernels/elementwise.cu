@@ -28,25 +28,54 @@ __device__ __forceinline__ void apply_binary(const MapParams& p, C (&a)[Count],
   }
 }
 
-template <class C, int Count>
+/// numerator / (1 + exp(-x))
+template <class T, class C>
+__device__ __forceinline__ C logistic(C numerator, C x) {
+  return divide_for<T>(numerator, 1 + exp_for<T>(-x));
+}
+
+template <class T, class C>
+__device__ __forceinline__ C hyperbolic_tangent(C x) {
+  if constexpr (sizeof(T) == 2) {
+    // Near 0 the subtraction would cancel, and x itself is within half a unit of the last place.
+    return std::fabs(x) < 0.02F ? x : logistic<T>(2.0F, 2 * x) - 1;
+  } else {
+    return std::tanh(x);
+  }
+}
+
+/// The normal distribution function.
+template <class T, class C>
+__device__ __forceinline__ C normal_probability(C x) {
+  if constexpr (sizeof(T) == 2) {
+    // Its absolute error is below 7.5e-8 (Abramowitz and Stegun, 26.2.17).
+    const C t = divide_for<T>(1, 1 + 0.2316419F * std::fabs(x));
+    const C fit =
+        t * (0.127414796F +
+             t * (-0.142248368F + t * (0.710706871F + t * (-0.726576014F + t * 0.530702714F))));
+    const C tail = fit * exp_for<T>(-0.5F * x * x);
+    return x < 0 ? tail : 1 - tail;
+  } else {
+    return C{0.5} * (1 + std::erf(x * static_cast<C>(0.7071067811865476)));
+  }
+}
+
+template <class T, class C, int Count>
 __device__ __forceinline__ void apply_unary(Unary unary, C (&a)[Count]) {
   switch (unary) {
     case Unary::neg: return each(a, a, [](C x, C) { return -x; });
     case Unary::abs: return each(a, a, [](C x, C) { return std::fabs(x); });
-    case Unary::exp: return each(a, a, [](C x, C) { return std::exp(x); });
+    case Unary::exp: return each(a, a, [](C x, C) { return exp_for<T>(x); });
     case Unary::log: return each(a, a, [](C x, C) { return std::log(x); });
     case Unary::sqrt: return each(a, a, [](C x, C) { return std::sqrt(x); });
-    case Unary::tanh: return each(a, a, [](C x, C) { return std::tanh(x); });
-    case Unary::sigmoid: return each(a, a, [](C x, C) { return 1 / (1 + std::exp(-x)); });
+    case Unary::tanh: return each(a, a, [](C x, C) { return hyperbolic_tangent<T>(x); });
+    case Unary::sigmoid: return each(a, a, [](C x, C) { return logistic<T>(C{1}, x); });
     case Unary::relu: return each(a, a, [](C x, C) { return x <= 0 ? C{0} : x; });
-    case Unary::gelu:
-      return each(a, a, [](C x, C) {
-        return x * (C{0.5} * (1 + std::erf(x * static_cast<C>(0.7071067811865476))));
-      });
+    case Unary::gelu: return each(a, a, [](C x, C) { return x * normal_probability<T>(x); });
     case Unary::gelu_tanh:  // (1 + tanh(u)) / 2 is the logistic function of 2u.
       return each(a, a, [](C x, C) {
-        return x / (1 + std::exp(-x * (static_cast<C>(1.5957691216057308) +
-                                       static_cast<C>(0.07135481627260025) * x * x)));
+        return logistic<T>(x, x * (static_cast<C>(1.5957691216057308) +
+                                   static_cast<C>(0.07135481627260025) * x * x));
       });
     case Unary::none: return;
   }
@@ -59,20 +88,17 @@ __device__ __forceinline__ void map_elements(const MapParams& p) {
         constexpr int count = decltype(width)::value;
         const Offsets<3> at = offsets_at<3>(p.walk, position);
         auto pack = load_pack<count>(static_cast<const T*>(p.a) + at.of[1], p.walk.strides[0][1]);
-        const auto other =
-            p.binary == Binary::none
-                ? pack
-                : load_pack<count>(static_cast<const T*>(p.b) + at.of[2], p.walk.strides[0][2]);
         Compute<T> a[count];
-        Compute<T> b[count];
-        for (int i = 0; i < count; ++i) {
-          a[i] = cast<Compute<T>>(pack.values[i]);
-          b[i] = cast<Compute<T>>(other.values[i]);
+        if (p.binary == Binary::none) {
+          widen(a, pack);
+        } else {
+          Compute<T> b[count];
+          widen(b, load_pack<count>(static_cast<const T*>(p.b) + at.of[2], p.walk.strides[0][2]));
+          widen(a, pack);
+          apply_binary(p, a, b);
         }
-        apply_binary(p, a, b);
-        apply_unary(p.unary, a);
-        for (int i = 0; i < count; ++i) pack.values[i] = cast<T>(a[i]);
-        *reinterpret_cast<Pack<T, count>*>(static_cast<T*>(p.out) + at.of[0]) = pack;
+        apply_unary<T>(p.unary, a);
+        *reinterpret_cast<Pack<T, count>*>(static_cast<T*>(p.out) + at.of[0]) = narrow<T>(a);
       });
 }
 

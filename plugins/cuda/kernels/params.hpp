@@ -6,6 +6,9 @@
 // NOLINTBEGIN(modernize-avoid-c-arrays): device code has no std::array.
 namespace backplane::cuda {
 
+/// No struct here has padding, which would carry stale bytes of the host's stack to the device.
+using Flag = int;
+
 inline constexpr int block_size = 256;
 /// The widest load.
 inline constexpr int pack_bytes = 16;
@@ -14,9 +17,14 @@ inline constexpr int pack_bytes = 16;
 template <int N>
 struct Walk {
   std::int64_t count;
-  int rank;
   std::int64_t sizes[8];
   std::int64_t strides[8][N];
+  int rank;
+  /// If positions and offsets are below 2^31, they are worked out in 32 bits, and dividing n by a
+  /// size is (n + (n * multiplier >> 32)) >> shift (Granlund and Montgomery, 1994).
+  Flag is_narrow;
+  std::uint8_t shifts[8];
+  std::uint32_t multipliers[8];
 };
 
 /// A walk in which a thread takes a pack of neighbours, for the first `packs`, and then one
@@ -38,7 +46,7 @@ struct Fault {
 struct Indices {
   const void* data;
   std::int64_t stride;
-  bool is_wide;
+  std::int64_t element_bytes;
 };
 
 struct CopyParams {
@@ -66,7 +74,7 @@ struct RandomParams {
   void* out;
   double first, second;
   std::uint64_t seed, counter;
-  bool is_normal;
+  std::int64_t is_normal;
   Walk<1> walk;
 };
 
@@ -98,8 +106,8 @@ struct ReduceParams {
   Partial* partials_out;  ///< If set, these are written in place of `out`.
   int parts;
   int lanes;
-  bool by_columns;  ///< Neighbouring threads take neighbouring outputs, not neighbouring elements.
-  bool is_min;
+  Flag by_columns;  ///< Neighbouring threads take neighbouring outputs, not neighbouring elements.
+  Flag is_min;
   double divisor;
   Walk<2> kept;  ///< The input, then the output.
   PackedWalk<1> reduced;
@@ -111,7 +119,7 @@ struct RowParams {
   const void* x;
   std::int64_t length, out_stride, x_stride;
   int lanes;
-  bool is_log;
+  Flag is_log;
   double scalar;
   const void *weight, *bias;
   std::int64_t weight_stride, bias_stride;
@@ -128,8 +136,9 @@ struct PoolParams {
   const void *first, *second;
   std::int64_t count;
   std::int64_t strides[3][4];  ///< Of those three.
-  int channels, image[2], pooled[2], window[2], stride[2], padding[2];
-  bool is_max, channels_last;
+  std::int64_t channels;
+  int image[2], pooled[2], window[2], stride[2], padding[2];
+  Flag is_max, channels_last;
 };
 
 }  // namespace backplane::cuda

@@ -75,61 +75,87 @@ __device__ __forceinline__ Winner<C> exchange(Winner<C> own, unsigned bit) {
   return {exchange(own.value, bit), exchange(own.position, bit)};
 }
 
-template <class T, class Total>
-__device__ __forceinline__ Total reduce_share(const ReduceParams& p, const T* x, std::int64_t first,
-                                              std::int64_t step) {
-  constexpr int widest = pack_bytes / sizeof(T);
-  const auto offset = [&](std::int64_t position) {
-    return p.reduced.rank == 1 ? position * p.reduced.strides[0][0]
-                               : offsets_at<1>(p.reduced, position).of[0];
+/// Calls `take(pack, item)` for every `step`th item from `first` on. It loads several packs before
+/// it uses any, to keep the memory busy.
+template <int Width, class T, class Take>
+__device__ __forceinline__ void scan(const ReduceParams& p, const T* x, std::int64_t per_item,
+                                     std::int64_t first, std::int64_t end, std::int64_t step,
+                                     const Take& take) {
+  constexpr int ahead = 4;
+  const auto load = [&](std::int64_t item) {
+    return load_pack<Width>(x + offsets_at<1>(p.reduced, item * per_item).of[0], 1);
   };
-  Total total = Total::none();
-#pragma unroll 2
-  for (std::int64_t i = first; i < p.reduced.packs; i += step) {
-    const auto pack = load_pack<widest>(x + offset(i * widest), p.reduced.strides[0][0]);
-    for (int k = 0; k < widest; ++k)
-      total = total.with(Total::of(cast<Compute<T>>(pack.values[k]), i * widest + k, p));
+  std::int64_t item = first;
+  if (p.reduced.rank == 1) {
+    const std::int64_t stride = per_item * p.reduced.strides[0][0];
+    for (; item + (ahead - 1) * step < end; item += ahead * step) {
+      Pack<T, Width> packs[ahead];
+#pragma unroll
+      for (int i = 0; i < ahead; ++i)
+        packs[i] = load_pack<Width>(x + (item + i * step) * stride, 1);
+#pragma unroll
+      for (int i = 0; i < ahead; ++i) take(packs[i], item + i * step);
+    }
   }
-#pragma unroll 4
-  for (std::int64_t i = p.reduced.packs * widest + first; i < p.reduced.count; i += step) {
-    total = total.with(Total::of(cast<Compute<T>>(x[offset(i)]), i, p));
-  }
-  return total;
+  for (; item < end; item += step) take(load(item), item);
 }
 
-template <class T, template <class> class Kind>
+/// A thread takes `Outputs` neighbouring outputs; with one, it may load its elements in packs.
+template <class T, template <class> class Kind, int Outputs>
 __device__ __forceinline__ void reduce(const ReduceParams& p) {
   using Total = Kind<Compute<T>>;
+  constexpr int widest = pack_bytes / sizeof(T);
   const unsigned lanes = p.lanes;
   const unsigned columns = block_size / lanes;
   const unsigned lane = p.by_columns ? threadIdx.x / columns : threadIdx.x % lanes;
-  const std::int64_t output = static_cast<std::int64_t>(blockIdx.x) * columns +
-                              (p.by_columns ? threadIdx.x % columns : threadIdx.x / lanes);
+  const std::int64_t output = (static_cast<std::int64_t>(blockIdx.x) * columns +
+                               (p.by_columns ? threadIdx.x % columns : threadIdx.x / lanes)) *
+                              Outputs;
   const bool is_real = output < p.kept.count;
   const Offsets<2> at = offsets_at(p.kept, is_real ? output : 0);
 
-  Total total = Total::none();
+  Total totals[Outputs];
+  for (Total& total : totals) total = Total::none();
+  const auto add = [&](int i, T element, std::int64_t position) {
+    totals[i] = totals[i].with(Total::of(cast<Compute<T>>(element), position, p));
+  };
   if (is_real && p.partials_in != nullptr) {
     for (int part = lane; part < p.parts; part += lanes)
-      total = total.with(Total::of(p.partials_in[output * p.parts + part]));
+      totals[0] = totals[0].with(Total::of(p.partials_in[output * p.parts + part]));
   } else if (is_real && p.reduced.count > 0) {
-    total = reduce_share<T, Total>(p, static_cast<const T*>(p.x) + at.of[0],
-                                   blockIdx.y * lanes + lane, gridDim.y * lanes);
+    const T* x = static_cast<const T*>(p.x) + at.of[0];
+    const std::int64_t first = blockIdx.y * lanes + lane;
+    const std::int64_t step = gridDim.y * lanes;
+    if constexpr (Outputs == 1) {
+      scan<widest>(p, x, widest, first, p.reduced.packs, step,
+                   [&](const auto& pack, std::int64_t item) {
+                     for (int i = 0; i < widest; ++i) add(0, pack.values[i], item * widest + i);
+                   });
+    }
+    scan<Outputs>(p, x, 1, p.reduced.packs * widest + first, p.reduced.count, step,
+                  [&](const auto& pack, std::int64_t item) {
+                    for (int i = 0; i < Outputs; ++i) add(i, pack.values[i], item);
+                  });
   }
-  total = combine_lanes(total, (lanes - 1) * (p.by_columns ? columns : 1),
-                        [](Total a, Total b) { return a.with(b); });
-  if (!is_real || lane != 0) return;
-  if (p.partials_out != nullptr) {
-    p.partials_out[output * p.parts + blockIdx.y] = total.partial();
-  } else {
-    total.template store<T>(p, at.of[1]);
+#pragma unroll
+  for (int i = 0; i < Outputs; ++i) {
+    const Total total = combine_lanes(totals[i], (lanes - 1) * (p.by_columns ? columns : 1),
+                                      [](Total a, Total b) { return a.with(b); });
+    if (!is_real || lane != 0) continue;
+    if (p.partials_out != nullptr) {
+      p.partials_out[(output + i) * p.parts + blockIdx.y] = total.partial();
+    } else {
+      total.template store<T>(p, at.of[1] + i * p.kept.strides[0][1]);
+    }
   }
 }
 
-#define BACKPLANE_REDUCE_KERNELS(name, T)                            \
-  BACKPLANE_KERNEL(sum_##name, ReduceParams, reduce<T, Sum>)         \
-  BACKPLANE_KERNEL(extreme_##name, ReduceParams, reduce<T, Extreme>) \
-  BACKPLANE_KERNEL(argmax_##name, ReduceParams, reduce<T, Winner>)
+#define BACKPLANE_REDUCE_KERNELS(name, T)                                                 \
+  BACKPLANE_KERNEL(sum_##name, ReduceParams, reduce<T, Sum, 1>)                           \
+  BACKPLANE_KERNEL(extreme_##name, ReduceParams, reduce<T, Extreme, 1>)                   \
+  BACKPLANE_KERNEL(argmax_##name, ReduceParams, reduce<T, Winner, 1>)                     \
+  BACKPLANE_KERNEL(sum_wide_##name, ReduceParams, reduce<T, Sum, pack_bytes / sizeof(T)>) \
+  BACKPLANE_KERNEL(extreme_wide_##name, ReduceParams, reduce<T, Extreme, pack_bytes / sizeof(T)>)
 BACKPLANE_FOR_FLOATS(BACKPLANE_REDUCE_KERNELS)
 
 }  // namespace backplane::cuda

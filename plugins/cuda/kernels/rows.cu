@@ -4,8 +4,9 @@
 
 namespace backplane::cuda {
 
-/// One thread's share of a row. A thread past the last row has none, but joins the exchanges.
-template <class T>
+/// One thread's share of a row, in packs of `Width`. A thread past the last row has none, but joins
+/// the exchanges.
+template <class T, int Width>
 struct Row {
   using C = Compute<T>;
 
@@ -13,84 +14,106 @@ struct Row {
       : p(params),
         index(static_cast<std::int64_t>(blockIdx.x) * (block_size / p.lanes) +
               threadIdx.x / p.lanes),
-        lane(static_cast<int>(threadIdx.x) % p.lanes),
+        first(static_cast<int>(threadIdx.x) % p.lanes * Width),
         length(index < p.rows.count ? p.length : 0),
         at(offsets_at(p.rows, length > 0 ? index : 0)) {}
 
-  __device__ C operator[](std::int64_t i) const {
-    return cast<C>(static_cast<const T*>(p.x)[at.of[0] + i * p.x_stride]);
+  /// The pack at a position of a vector.
+  __device__ __forceinline__ static void load(C (&values)[Width], const void* vector,
+                                              std::int64_t start, std::int64_t position,
+                                              std::int64_t stride) {
+    widen(values,
+          load_pack<Width>(
+              static_cast<const T*>(vector) + start + position * (Width > 1 ? 1 : stride), 1));
+  }
+
+  /// Calls `visit(values, position)` for each of the thread's packs.
+  template <class Visit>
+  __device__ __forceinline__ void pass(const Visit& visit) const {
+#pragma unroll 4
+    for (std::int64_t i = first; i < length; i += p.lanes * Width) {
+      C values[Width];
+      load(values, p.x, at.of[0], i, p.x_stride);
+      visit(values, i);
+    }
   }
 
   template <class Term, class Combine>
   __device__ __forceinline__ C fold(C total, const Term& term, const Combine& combine) const {
-#pragma unroll 4
-    for (std::int64_t i = lane; i < length; i += p.lanes) total = combine(total, term((*this)[i]));
+    pass([&](const C(&values)[Width], std::int64_t) {
+      for (const C value : values) total = combine(total, term(value));
+    });
     return combine_lanes(total, p.lanes - 1, combine);
   }
   template <class Term>
   __device__ __forceinline__ C sum(const Term& term) const {
     return fold(0, term, [](C a, C b) { return a + b; });
   }
+  /// It passes over NaN, which the sum that follows does not.
   __device__ __forceinline__ C largest() const {
     return fold(
-        -INFINITY, [](C x) { return x; }, [](C a, C b) { return maximum(a, b); });
+        -INFINITY, [](C x) { return x; }, [](C a, C b) { return std::fmax(a, b); });
   }
 
-  /// Writes `result(element, position)`.
-  template <class Result>
-  __device__ __forceinline__ void write(const Result& result) const {
-#pragma unroll 4
-    for (std::int64_t i = lane; i < length; i += p.lanes) {
-      static_cast<T*>(p.out)[at.of[1] + i * p.out_stride] = cast<T>(result((*this)[i], i));
-    }
+  /// Writes what `change(values, position)` leaves in each pack.
+  template <class Change>
+  __device__ __forceinline__ void write(const Change& change) const {
+    pass([&](C(&values)[Width], std::int64_t i) {
+      change(values, i);
+      *reinterpret_cast<Pack<T, Width>*>(static_cast<T*>(p.out) + at.of[1] +
+                                         i * (Width > 1 ? 1 : p.out_stride)) = narrow<T>(values);
+    });
   }
 
   const RowParams& p;
   std::int64_t index;
-  int lane;
+  int first;
   std::int64_t length;
   Offsets<2> at;
 };
 
-template <class T>
+template <class T, int Width>
 __device__ __forceinline__ void softmax(const RowParams& p) {
   using C = Compute<T>;
-  const Row<T> row(p);
+  const Row<T, Width> row(p);
   const C top = row.largest();
-  const C sum = row.sum([&](C x) { return std::exp(x - top); });
+  const C sum = row.sum([&](C x) { return exp_for<T>(x - top); });
   const C last = p.is_log ? std::log(sum) : 1 / sum;
-  row.write(
-      [&](C x, std::int64_t) { return p.is_log ? x - top - last : std::exp(x - top) * last; });
+  row.write([&](C(&values)[Width], std::int64_t) {
+    for (C& x : values) x = p.is_log ? x - top - last : exp_for<T>(x - top) * last;
+  });
 }
 
-template <class T>
+template <class T, int Width>
 __device__ __forceinline__ void cross_entropy(const RowParams& p) {
   using C = Compute<T>;
-  const Row<T> row(p);
+  const Row<T, Width> row(p);
   const std::int64_t label = row.length > 0 ? index_at(p.labels, row.index) : -1;
   const bool is_valid = label >= 0 && label < p.length;
   const C top = row.largest();
-  const C sum = row.sum([&](C x) { return std::exp(x - top); });
+  const C sum = row.sum([&](C x) { return exp_for<T>(x - top); });
   if (!is_valid) {
-    if (row.length > 0 && row.lane == 0) p.fault->label = {1, label, p.length};
+    if (row.length > 0 && row.first == 0) p.fault->label = {1, label, p.length};
     return;
   }
-  if (static_cast<int>(label & (p.lanes - 1)) == row.lane) {
-    static_cast<T*>(p.loss)[row.index * p.loss_stride] =
-        cast<T>(std::log(sum) - (row[label] - top));
+  if (static_cast<int>(label / Width & (p.lanes - 1)) * Width == row.first) {
+    const C chosen = cast<C>(static_cast<const T*>(p.x)[row.at.of[0] + label * p.x_stride]);
+    static_cast<T*>(p.loss)[row.index * p.loss_stride] = cast<T>(std::log(sum) - (chosen - top));
   }
   if (p.out == nullptr) return;
   const auto scale = static_cast<C>(p.scalar);
-  row.write([&](C x, std::int64_t i) {
-    return (std::exp(x - top) / sum - (i == label ? 1 : 0)) * scale;
+  const C share = 1 / sum;
+  row.write([&](C(&values)[Width], std::int64_t position) {
+    for (int i = 0; i < Width; ++i)
+      values[i] = (exp_for<T>(values[i] - top) * share - (position + i == label ? 1 : 0)) * scale;
   });
 }
 
 /// The deviations from a rough mean give its error and the variance, with no cancellation.
-template <class T>
+template <class T, int Width>
 __device__ __forceinline__ void layer_norm(const RowParams& p) {
   using C = Compute<T>;
-  const Row<T> row(p);
+  const Row<T, Width> row(p);
   const auto length = static_cast<C>(p.length);
   const C rough = row.sum([](C x) { return x; }) / length;
   C deviations = 0;
@@ -101,19 +124,27 @@ __device__ __forceinline__ void layer_norm(const RowParams& p) {
   const C error = combine_lanes(deviations, p.lanes - 1, [](C a, C b) { return a + b; }) / length;
   const C scale =
       1 / std::sqrt(maximum(squares / length - error * error, C{0}) + static_cast<C>(p.scalar));
-  row.write([&](C x, std::int64_t i) {
-    C result = (x - rough - error) * scale;
-    if (p.weight != nullptr)
-      result *= cast<C>(static_cast<const T*>(p.weight)[i * p.weight_stride]);
-    if (p.bias != nullptr) result += cast<C>(static_cast<const T*>(p.bias)[i * p.bias_stride]);
-    return result;
+  row.write([&](C(&values)[Width], std::int64_t position) {
+    for (C& x : values) x = (x - rough - error) * scale;
+    C other[Width];
+    if (p.weight != nullptr) {
+      row.load(other, p.weight, 0, position, p.weight_stride);
+      for (int i = 0; i < Width; ++i) values[i] *= other[i];
+    }
+    if (p.bias != nullptr) {
+      row.load(other, p.bias, 0, position, p.bias_stride);
+      for (int i = 0; i < Width; ++i) values[i] += other[i];
+    }
   });
 }
 
-#define BACKPLANE_ROW_KERNELS(name, T)                                \
-  BACKPLANE_KERNEL(softmax_##name, RowParams, softmax<T>)             \
-  BACKPLANE_KERNEL(cross_entropy_##name, RowParams, cross_entropy<T>) \
-  BACKPLANE_KERNEL(layer_norm_##name, RowParams, layer_norm<T>)
+#define BACKPLANE_ROW_KERNEL(op, name, T)            \
+  BACKPLANE_KERNEL(op##_##name, RowParams, op<T, 1>) \
+  BACKPLANE_KERNEL(op##_wide_##name, RowParams, op<T, pack_bytes / sizeof(T)>)
+#define BACKPLANE_ROW_KERNELS(name, T)         \
+  BACKPLANE_ROW_KERNEL(softmax, name, T)       \
+  BACKPLANE_ROW_KERNEL(cross_entropy, name, T) \
+  BACKPLANE_ROW_KERNEL(layer_norm, name, T)
 BACKPLANE_FOR_FLOATS(BACKPLANE_ROW_KERNELS)
 
 }  // namespace backplane::cuda

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "cudart/launch.hpp"
 #include "cudart/runtime_call.hpp"
 
 using namespace cuda_standin;
@@ -38,6 +39,7 @@ CUresult set_current(CUcontext context) {
 void* entry_point(std::string_view symbol) {
   if (symbol == "cuCtxGetCurrent") return reinterpret_cast<void*>(get_current);
   if (symbol == "cuCtxSetCurrent") return reinterpret_cast<void*>(set_current);
+  if (symbol == "cuLaunchKernel") return reinterpret_cast<void*>(launch_by_driver);
   return nullptr;
 }
 

@@ -3,6 +3,7 @@
 
 #include "core/kernel.hpp"
 #include "core/queue.hpp"
+#include "cudart/launch.hpp"
 #include "cudart/runtime_call.hpp"
 
 using namespace cuda_standin;
@@ -38,7 +39,37 @@ void check_shape(const KernelCode& code, dim3 grid, dim3 block, size_t shared_by
   if (shared_bytes > 48 << 10) reject("there is not that much shared memory");
 }
 
+void launch(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
+            cudaStream_t stream) {
+  Operands operands(find_current_stream(stream).device);
+  const KernelCode& code = *find<Kernel>(kernel).code;
+  check_shape(code, grid, block, shared_bytes);
+  require(arguments && arguments[0], "the kernel's argument is missing");
+  const auto argument = std::make_shared<KernelArgument>();
+  std::memcpy(argument->bytes, arguments[0], code.argument_bytes);
+  for (size_t at = 0; at + sizeof(void*) <= code.argument_bytes; at += sizeof(void*)) {
+    const void* word;
+    std::memcpy(&word, argument->bytes + at, sizeof word);
+    operands.add_if_pointer(word, code.name, at);
+  }
+  enqueue(stream, std::move(operands), [=, &code] { run_grid(code, grid, block, *argument); });
+}
+
 }  // namespace
+
+CUresult cuda_standin::launch_by_driver(CUfunction kernel, unsigned grid_x, unsigned grid_y,
+                                        unsigned grid_z, unsigned block_x, unsigned block_y,
+                                        unsigned block_z, unsigned shared_bytes, CUstream stream,
+                                        void** arguments, void** extra) {
+  const auto body = [&] {
+    require(extra == nullptr, "extra arguments are not simulated");
+    require(this_thread().device != no_device, "the driver makes no context current by itself");
+    launch(kernel, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, arguments, shared_bytes,
+           stream);
+  };
+  return call("cuLaunchKernel", fault::launching, body,
+              [](const Failure& failure) { return static_cast<CUresult>(failure.error); });
+}
 
 extern "C" {
 
@@ -76,20 +107,8 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t handle, con
 
 cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments,
                              size_t shared_bytes, cudaStream_t stream) {
-  return runtime_call(__func__, fault::launching, [&] {
-    Operands operands(find_current_stream(stream).device);
-    const KernelCode& code = *find<Kernel>(kernel).code;
-    check_shape(code, grid, block, shared_bytes);
-    require(arguments && arguments[0], "the kernel's argument is missing");
-    const auto argument = std::make_shared<KernelArgument>();
-    std::memcpy(argument->bytes, arguments[0], code.argument_bytes);
-    for (size_t at = 0; at + sizeof(void*) <= code.argument_bytes; at += sizeof(void*)) {
-      const void* word;
-      std::memcpy(&word, argument->bytes + at, sizeof word);
-      operands.add_if_pointer(word, code.name, at);
-    }
-    enqueue(stream, std::move(operands), [=, &code] { run_grid(code, grid, block, *argument); });
-  });
+  return runtime_call(__func__, fault::launching,
+                      [&] { launch(kernel, grid, block, arguments, shared_bytes, stream); });
 }
 
 }  // extern "C"

@@ -33,6 +33,13 @@ T __shfl_xor_sync(unsigned members, T value, int lane_mask, int width = warpSize
 
 inline unsigned __umulhi(unsigned a, unsigned b) { return std::uint64_t{a} * b >> 32; }
 
+/// The C library declares this name too, but does not export it.
+#define __expf cuda_standin_fast_exp
+inline float cuda_standin_fast_exp(float x) { return exp2f(x * 1.44269504F); }
+
+/// As on the device, a huge divisor gives 0.
+inline float __fdividef(float a, float b) { return a * (fabsf(b) > 0x1p126F ? 0 : 1 / b); }
+
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
   return static_cast<__uint128_t>(a) * b >> 64;
 }

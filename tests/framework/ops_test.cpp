@@ -1,0 +1,138 @@
+#include "toys.hpp"
+
+namespace backplane::test {
+namespace {
+
+TEST(Ops, WrongOperandsThrowAtOnceAndNameTheCall) {
+  const Stream s = open("cpu").stream();
+  const auto t = [&](const Dims& shape, DType dtype = DType::f32) { return s.empty(shape, dtype); };
+  EXPECT_ERROR(ops::add(s, t({2, 3}), t({2, 3}), t({2})), invalid_argument,
+               "cpu:0: add(out: f32[2, 3], a: f32[2, 3], b: f32[2]): b does not broadcast");
+  EXPECT_ERROR(ops::add(s, t({2}), t({2}), t({2}, DType::f16)), invalid_argument, "b must be f32");
+  EXPECT_ERROR(ops::exp(s, t({2}, DType::i32), t({2}, DType::i32)), invalid_argument,
+               "f16, bf16, f32 or f64");
+  EXPECT_ERROR(ops::sum(s, t({3}), t({2, 3}), {.axes = {1}}), invalid_argument, "[2] or [2, 1]");
+  EXPECT_ERROR(ops::sum(s, t({2}), t({2, 3}), {.axes = {1, -1}}), invalid_argument, "twice");
+  EXPECT_ERROR(ops::max(s, t({}), t({0})), invalid_argument, "empty");
+  EXPECT_ERROR(ops::argmax(s, t({}), t({2})), invalid_argument, "i64");
+  EXPECT_ERROR(ops::matmul(s, t({2, 2}), t({2, 3}), t({4, 2})), invalid_argument, "3 columns",
+               "4 rows");
+  EXPECT_ERROR(ops::matmul(s, t({2, 3}), t({2, 3}), t({3, 2})), invalid_argument,
+               "2 rows and 2 columns");
+  EXPECT_ERROR(ops::conv2d(s, t({1, 1, 4, 4}), t({1, 1, 4, 4}), t({1, 1, 3, 3})), invalid_argument,
+               "[1, 1, 2, 2]");
+  EXPECT_ERROR(ops::conv2d(s, t({1, 1, 2, 2}), t({1, 2, 4, 4}), t({1, 1, 3, 3})), invalid_argument,
+               "1 channels");
+  EXPECT_ERROR(ops::conv2d(s, t({1, 1, 2, 2}), t({1, 1, 4, 4}), t({1, 1, 3, 3}), {.stride = 0}),
+               invalid_argument, "stride is 0");
+  EXPECT_ERROR(ops::max_pool2d(s, t({1, 1, 4, 4}), t({1, 1, 4, 4}), {.padding = 2}),
+               invalid_argument, "padding is 2");
+  EXPECT_ERROR(ops::softmax(s, t({2}), t({2}), {.axis = 1}), invalid_argument, "no axis 1");
+  EXPECT_ERROR(ops::softmax_cross_entropy(s, t({2}), {}, t({2, 3}), t({2})), invalid_argument,
+               "labels must be i32 or i64");
+  EXPECT_ERROR(ops::fill(s, t({1}, DType::u8), 256), invalid_argument, "u8 cannot hold 256");
+  EXPECT_ERROR(ops::fill(s, t({1}, DType::i32), 0.5), invalid_argument, "i32 cannot hold 0.5");
+  EXPECT_ERROR(ops::random_uniform(s, t({1}), {.low = 2}), invalid_argument, "range");
+  EXPECT_ERROR(ops::random_normal(s, t({1}), {.stddev = -1}), invalid_argument, "stddev");
+  EXPECT_NO_THROW(s.synchronize());
+}
+
+TEST(Ops, AliasingIsCheckedOnEveryCall) {
+  const Stream stream = open("cpu").stream();
+  const Tensor x = upload(stream, {1, 2, 3, 4}, {2, 2});
+  const Tensor y = stream.empty({2, 2});
+  ops::matmul(stream, y, x, x);
+  EXPECT_ERROR(ops::matmul(stream, x, x, y), invalid_argument, "out overlaps a");
+  ops::add(stream, x, x, x);
+  EXPECT_ERROR(ops::add(stream, x, x, x.transpose()), invalid_argument, "not the very same view");
+  EXPECT_ERROR(ops::add(stream, x, x, x.slice(0, 0, 1)), invalid_argument, "out overlaps b");
+  ops::neg(stream, x.slice(1, 0, 1), x.slice(1, 1, 2));
+  EXPECT_THAT(stream.download<float>(x), ElementsAre(-4, 4, -8, 8));
+}
+
+TEST(Ops, MatmulTakesVectorsAsNumPyDoes) {
+  const Stream stream = open("cpu").stream();
+  const Tensor m = upload(stream, {1, 2, 3, 4, 5, 6}, {2, 3});
+  const Tensor v = upload(stream, {1, 0, 2});
+  const Tensor two = stream.empty({2});
+  const Tensor three = stream.empty({3});
+  const Tensor dot = stream.empty({});
+  ops::matmul(stream, two, m, v);
+  ops::matmul(stream, three, two, m, {.bias = v});
+  ops::matmul(stream, dot, v, v);
+  EXPECT_THAT(stream.download<float>(three), ElementsAre(72, 94, 119));
+  EXPECT_THAT(stream.download<float>(dot), ElementsAre(5));
+}
+
+TEST(KernelCache, PreparesOnceAndStaysBounded) {
+  const Stream stream = open_toy().stream();
+  const int before = toy_counts().prepared;
+  for (int i = 0; i < 10; ++i) {
+    const Tensor x = stream.empty({3});
+    ops::add(stream, stream.empty({3}), x, x);
+  }
+  EXPECT_EQ(toy_counts().prepared - before, 1);
+  const Tensor x = stream.empty({2000});
+  for (int size = 1; size <= 2000; ++size)
+    ops::add(stream, x.slice(0, 0, size), x.slice(0, 0, size), x.slice(0, 0, size));
+  stream.synchronize();
+  EXPECT_EQ(toy_counts().kernels, 512);
+}
+
+TEST(KernelCache, NewScalarsPrepareNothing) {
+  const Stream stream = open("cpu").stream();
+  const Tensor x = stream.empty({100, 100});
+  const Tensor y = stream.empty({100, 100});
+  ops::fill(stream, x, 1);
+  const LogCapture log(LogLevel::debug);
+  for (const double alpha : {1, 2, 3}) ops::matmul(stream, y, x, x, {.alpha = alpha});
+  EXPECT_THAT(log.lines, ElementsAre(HasSubstr("matmul runs on")));
+  EXPECT_THAT(stream.download<float>(y), Each(300));
+}
+
+TEST(Fallback, AHostCanAskWhichRouteACallWouldTake) {
+  const Device device = open_toy();
+  const Tensor x = upload(device.stream(), {1, 2, 3, 4}, {2, 2});
+  const Tensor y = upload(device.stream(), {0, 0, 0, 0}, {2, 2});
+  ops::Query query(device);
+  ops::add(query, y, x, x);
+  EXPECT_EQ(query.route, ops::Route::native);
+  ops::add(query, y, x, x.transpose());
+  EXPECT_EQ(query.route, ops::Route::dense_copies);
+  EXPECT_THAT(query.reason, HasSubstr("dense f32 only"));
+  ops::mul(query, y, x, x);
+  EXPECT_EQ(query.route, ops::Route::cpu_fallback);
+  EXPECT_THAT(device.stream().download<float>(y), Each(0));
+
+  ops::add(device.stream(), y, x, x.transpose());
+  EXPECT_THAT(device.stream().download<float>(y), ElementsAre(2, 5, 5, 8));
+  EXPECT_EQ(device.fallback_count(), 0);
+}
+
+TEST(Fallback, IsCountedAndWarnedOfOnceOrRefused) {
+  const auto square_twice = [](const Device& device) {
+    const Tensor x = upload(device.stream(), {3});
+    ops::mul(device.stream(), x, x, x);
+    ops::mul(device.stream(), x, x, x);
+    EXPECT_THAT(device.stream().download<float>(x), ElementsAre(81));
+    EXPECT_EQ(device.fallback_count(), 2);
+  };
+  const LogCapture log;
+  square_twice(open_toy());
+  EXPECT_THAT(log.lines, IsEmpty());
+  square_twice(toy_registry().open("toy"));
+  EXPECT_THAT(log.lines,
+              ElementsAre(AllOf(HasSubstr("mul("), HasSubstr("toy:0"), HasSubstr("op_fallback"))));
+  EXPECT_ERROR(square_twice(toy_registry("op_fallback = 'error'").open("toy")), unsupported, "mul(",
+               "no kernel for mul", "op_fallback");
+}
+
+TEST(Fallback, WithoutTheCpuBackendSaysSo) {
+  Registry registry(Config::parse("plugins.deny = ['cpu']"));
+  const Stream stream = registry.open(registry.add(sdk::backend_table<ToyBackend>("toy"))).stream();
+  const Tensor x = upload(stream, {1, 2, 3, 4}, {2, 2});
+  EXPECT_ERROR(ops::neg(stream, x, x), unsupported, "cpu backend cannot stand in", "plugins.deny");
+}
+
+}  // namespace
+}  // namespace backplane::test

@@ -1,0 +1,171 @@
+#include <random>
+#include <thread>
+
+#include "toys.hpp"
+
+namespace backplane::test {
+namespace {
+
+TEST(Streams, TheCpusFirstStreamHasFinishedWhenACallReturns) {
+  const Device device = open("cpu");
+  std::array<float, 2> memory{3, 4};
+  const Tensor x(device.wrap(memory.data(), sizeof(memory)), {2}, DType::f32);
+  ops::mul(device.stream(), x, x, x);
+  EXPECT_THAT(memory, ElementsAre(9, 16));
+  Gate gate(device.stream());
+  ops::neg(device.stream(), x, x);
+  EXPECT_THAT(memory, ElementsAre(9, 16));
+  gate.open();
+  EXPECT_EQ(device.stream().address(x, Use::read), memory.data());
+  EXPECT_THAT(memory, ElementsAre(-9, -16));
+}
+
+TEST(Streams, AreLimitedTo1024) {
+  const Device device = open_toy();
+  EXPECT_EQ(device.stream(1023), device.stream(1023));
+  EXPECT_ERROR(device.stream(1024), invalid_argument, "1,024");
+  EXPECT_ERROR(device.stream(-1), invalid_argument, "no stream -1");
+}
+
+TEST(Streams, ATaskThatWaitsForItsOwnStreamFailsAndDoesNotHang) {
+  for (const Device& device : {open("cpu"), open_toy()}) {
+    const Stream stream = device.stream();
+    const Tensor x = upload(stream, {1});
+    for (const auto& wait : std::vector<std::function<void()>>{[&] { stream.synchronize(); },
+                                                               [&] { stream.download<float>(x); },
+                                                               [&] { device.synchronize(); }}) {
+      stream.enqueue(wait);
+      EXPECT_ERROR(stream.synchronize(), invalid_argument, "its own stream");
+    }
+  }
+}
+
+TEST(Streams, AFailureOnTheDeviceReachesItsOwnStreamAndItsWaitersOnly) {
+  for (const std::string queues : {"1", "2", "100"}) {
+    const Device device = open_toy("backend.toy.queues = " + queues);
+    const std::array streams{device.stream(0), device.stream(1), device.stream(2)};
+    const Tensor unlucky = upload(streams[0], {13});
+    const Tensor zero = upload(streams[0], {0});
+    const Tensor other = upload(streams[2], {4});
+    const Event before = streams[0].record();
+    ops::div(streams[0], unlucky, unlucky, zero);
+    ops::add(streams[2], other, other, other);
+    EXPECT_THAT(streams[2].download<float>(other), ElementsAre(8));
+    streams[1].wait(streams[0].record());
+    bool ran = false;
+    streams[1].enqueue([&] { ran = true; });
+    EXPECT_ERROR(streams[1].synchronize(), failed, "toy:0", "13 by 0");
+    EXPECT_FALSE(ran);
+    EXPECT_NO_THROW(before.wait());
+    EXPECT_ERROR(streams[0].synchronize(), failed, "13 by 0");
+    EXPECT_NO_THROW(device.synchronize());
+  }
+}
+
+TEST(Streams, AFailureThatNothingWaitedForIsLoggedAtClose) {
+  const LogCapture log;
+  {
+    const Stream stream = open_toy().stream();
+    const Tensor x = upload(stream, {13});
+    ops::div(stream, x, x, upload(stream, {0}));
+  }
+  EXPECT_THAT(log.lines, ElementsAre(HasSubstr("13 by 0")));
+}
+
+TEST(Streams, DeviceSynchronizeReportsEveryStreamsFailure) {
+  const Device device = open("cpu");
+  device.stream(0).enqueue([] { throw std::runtime_error("first"); });
+  device.stream(1).enqueue([] { throw 2; });
+  EXPECT_ERROR(device.synchronize(), failed, "first", "stream 1");
+  EXPECT_NO_THROW(device.synchronize());
+}
+
+TEST(Streams, AHostThatRunsFarAheadIsHeldBack) {
+  const Stream stream = open("cpu").stream();
+  std::atomic<int> queued = 0;
+  int done = 0;
+  int furthest_ahead = 0;
+  std::optional<Gate> gate(stream);
+  for (; queued < 100000; ++queued) {
+    if (queued == 16000) gate.reset();
+    stream.enqueue([&] {
+      furthest_ahead = std::max(furthest_ahead, queued - done++);
+      std::this_thread::yield();
+    });
+  }
+  stream.synchronize();
+  EXPECT_EQ(done, 100000);
+  EXPECT_THAT(furthest_ahead, AllOf(::testing::Ge(16000), ::testing::Le(16400)));
+}
+
+TEST(Streams, FencesAreReusedHoweverLongAHostRuns) {
+  const Stream stream = open_toy().stream();
+  const int before = toy_counts().fences;
+  const Tensor x = upload(stream, {0});
+  for (int i = 0; i < 20000; ++i) {
+    ops::add(stream, x, x, x);
+    stream.record();
+  }
+  EXPECT_LE(toy_counts().fences - before, 4200);
+}
+
+TEST(Streams, OnlyCopiesAndEventsCrossDevices) {
+  const std::array devices{open("cpu"), open("cpu"), open_toy(), toy_registry().open("minimal")};
+  for (const Device& from : devices) {
+    for (const Device& to : devices) {
+      const Tensor x = upload(from.stream(1), {1, 2, 3});
+      const Tensor y = to.stream(1).empty({3});
+      from.stream(1).copy(y.buffer(), x.buffer());
+      from.stream(1).memset(x.buffer(), 0);
+      to.stream(1).copy(x.buffer().slice(0, 4), y.buffer().slice(8, 4));
+      EXPECT_THAT(to.stream(1).download<float>(y), ElementsAre(1, 2, 3));
+      EXPECT_THAT(from.stream(1).download<float>(x), ElementsAre(3, 0, 0));
+      if (from == to) continue;
+      EXPECT_ERROR(ops::neg(to.stream(), y, x), invalid_argument, "neg: x belongs to", from.id());
+      EXPECT_ERROR(to.stream().upload(y, from.allocate_host(12)), invalid_argument,
+                   "the host buffer belongs to");
+    }
+  }
+}
+
+TEST(Streams, WrongTransfersThrowAtOnce) {
+  const Stream stream = open_toy().stream();
+  const Tensor x = stream.empty({4});
+  EXPECT_ERROR(stream.upload(x, std::vector<float>(3)), invalid_argument, "3 elements", "[4]");
+  EXPECT_ERROR(stream.download<double>(x), invalid_argument, "f64", "f32");
+  EXPECT_ERROR(stream.copy(x.buffer(), stream.allocate(8)), invalid_argument, "8 bytes into 16");
+  EXPECT_ERROR(stream.copy(x.buffer().slice(0, 8), x.buffer().slice(4, 8)), invalid_argument,
+               "overlap");
+  EXPECT_ERROR(stream.upload(x.broadcast({2, 4}), std::vector<float>(8)), invalid_argument,
+               "share memory");
+  EXPECT_ERROR(stream.address(x, Use::read), unsupported, "no pointers");
+  EXPECT_ERROR(stream.record().seconds_since(stream.record()), invalid_argument, "Timing::on");
+}
+
+/// Threads pass a count round through fresh buffers, on streams that they share.
+TEST(Streams, ThreadsShareStreamsAndMemory) {
+  for (const Device& device :
+       {open("cpu"), open_toy("backend.toy.splits = true"), open_toy("backend.toy.queues = 100")}) {
+    run_on_threads(4, [&](int thread) {
+      std::mt19937 random(thread);
+      Stream stream = device.stream(0);
+      const Tensor one = upload(stream, {1});
+      Tensor count = upload(stream, {0});
+      for (int i = 0; i < 500; ++i) {
+        const Event done = stream.record();
+        stream = device.stream(static_cast<int>(random() % 4));
+        stream.wait(done);
+        if (random() % 8 == 0) stream.enqueue([] {});
+        if (random() % 64 == 0) device.trim();
+        const Tensor next = device.stream(static_cast<int>(random() % 4)).empty({1});
+        ops::add(stream, next, count, one);
+        count = next;
+      }
+      EXPECT_THAT(stream.download<float>(count), ElementsAre(500));
+    });
+    device.synchronize();
+  }
+}
+
+}  // namespace
+}  // namespace backplane::test

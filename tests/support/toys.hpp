@@ -1,0 +1,27 @@
+#pragma once
+
+#include <backplane/sdk/export.hpp>
+
+#include "helpers.hpp"
+#include "toy_backend.hpp"
+
+namespace backplane::test {
+
+/// A registry that has `toy` and `minimal` compiled in, and no CUDA, whatever the machine has.
+inline Registry toy_registry(const std::string& config = "") {
+  Registry registry(Config::parse("plugins.deny = ['cuda']\n" + config, "app.toml"));
+  registry.add(sdk::backend_table<ToyBackend>("toy"));
+  registry.add(sdk::backend_table<MinimalBackend>("minimal"));
+  return registry;
+}
+
+inline Device open_toy(const std::string& config = "") {
+  return toy_registry("op_fallback = 'allow'\n" + config).open("toy");
+}
+
+/// A built test plugin, from tests/support/plugins.
+inline std::filesystem::path test_plugin(const std::string& name) {
+  return std::filesystem::path(BACKPLANE_TEST_PLUGIN_DIR) / ("libbackplane_" + name + ".so");
+}
+
+}  // namespace backplane::test
