@@ -17,8 +17,29 @@ function(add_test_program name)
 endfunction()
 
 function(discover_tests name)
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 300)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 120)
 endfunction()
+
+function(add_python_test file)
+  cmake_path(GET file STEM name)
+  cmake_path(GET file PARENT_PATH folder)
+  add_test(NAME ${name} COMMAND Python3::Interpreter -B -m unittest ${name}
+    WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
+  set_property(TEST ${name} PROPERTY ENVIRONMENT
+    PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/support BACKPLANE_BUILD=${PROJECT_BINARY_DIR}
+    BACKPLANE_LIBDIR=${CMAKE_INSTALL_LIBDIR} BACKPLANE_SANITIZE=${BACKPLANE_SANITIZE})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 400 PROCESSORS 2)
+endfunction()
+
+add_python_test(sdk/cli_test.py)
+add_python_test(sdk/examples_test.py)
+# A sanitized library is no product to install or to pack.
+if(NOT BACKPLANE_SANITIZE)
+  add_python_test(sdk/install_test.py)
+  if(NOT BACKPLANE_NO_CUDA_REASON)
+    add_python_test(gpu/rehearsal_test.py)
+  endif()
+endif()
 
 add_library(toy_backend STATIC support/toy_backend.cpp)
 set_target_properties(toy_backend PROPERTIES POSITION_INDEPENDENT_CODE ON)

@@ -27,7 +27,9 @@ def main() -> None:
             verdict = f"{ours:8.2f} us, {ours - raw:+.2f} us on a raw launch of {raw:.2f} us"
         elif moved[work, "raw"]:
             rate, copy_rate = moved[work, "backplane"] / ours, moved[work, "raw"] / raw
-            verdict = f"{ours:8.1f} us, {rate / copy_rate:.0%} of a copy's {copy_rate / 1e3:.0f} GB/s"
+            verdict = (
+                f"{ours:8.1f} us, {rate / copy_rate:.0%} of a copy's {copy_rate / 1e3:.0f} GB/s"
+            )
         else:
             verdict = f"{ours:8.1f} us, {raw / ours:.1%} of the direct call's speed"
         print(f"{work:22} {verdict}")

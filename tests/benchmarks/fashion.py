@@ -23,7 +23,10 @@ def compare(model: str, args: argparse.Namespace, config: Path) -> None:
     common = ["--model", model, "--device", args.device, "--seed", "1", "--data", args.data]
     torch = [sys.executable, str(Path(__file__).with_name("torch_fashion.py")), *common]
     torch += ["--threads", str(args.threads)]
-    sides = {"Backplane": [args.program, *common, "--config", str(config), "--json"], "PyTorch": torch}
+    sides = {
+        "Backplane": [args.program, *common, "--config", str(config), "--json"],
+        "PyTorch": torch,
+    }
     if model == "cnn":
         sides["PyTorch, channels-last"] = [*torch, "--channels-last"]
 

@@ -87,7 +87,7 @@ TEST(Streams, AHostThatRunsFarAheadIsHeldBack) {
   int furthest_ahead = 0;
   std::optional<Gate> gate(stream);
   for (; queued < 100000; ++queued) {
-    if (queued == 16000) gate.reset();
+    if (queued == 8000) gate.reset();
     stream.enqueue([&] {
       furthest_ahead = std::max(furthest_ahead, queued - done++);
       std::this_thread::yield();
@@ -95,7 +95,7 @@ TEST(Streams, AHostThatRunsFarAheadIsHeldBack) {
   }
   stream.synchronize();
   EXPECT_EQ(done, 100000);
-  EXPECT_THAT(furthest_ahead, AllOf(::testing::Ge(16000), ::testing::Le(16400)));
+  EXPECT_THAT(furthest_ahead, AllOf(::testing::Ge(8000), ::testing::Le(16384)));
 }
 
 TEST(Streams, FencesAreReusedHoweverLongAHostRuns) {

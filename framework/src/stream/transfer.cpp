@@ -37,6 +37,7 @@ void copy_by_peer(StreamState& issuer, StreamState& dst_stream, const Region& ds
 void copy_by_host(StreamState& issuer, StreamState& dst_stream, const Region& dst,
                   StreamState& src_stream, const Region& src) {
   DeviceState& source = src_stream.device();
+  if (&issuer != &src_stream) src_stream.wait_for(issuer.mark(), false);
   in_chunks(src.bytes, [&](std::uint64_t start, std::uint64_t bytes) {
     const auto out =
         BufferState::make<HostBuffer>(source, allocate_staging(source, bytes), 0, bytes);

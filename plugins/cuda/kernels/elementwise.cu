@@ -48,12 +48,13 @@ __device__ __forceinline__ C hyperbolic_tangent(C x) {
 template <class T, class C>
 __device__ __forceinline__ C normal_probability(C x) {
   if constexpr (sizeof(T) == 2) {
-    // Its absolute error is below 7.5e-8 (Abramowitz and Stegun, 26.2.17).
-    const C t = divide_for<T>(1, 1 + 0.2316419F * std::fabs(x));
-    const C fit =
-        t * (0.127414796F +
-             t * (-0.142248368F + t * (0.710706871F + t * (-0.726576014F + t * 0.530702714F))));
-    const C tail = fit * exp_for<T>(-0.5F * x * x);
+    // A minimax fit of the tail's binary logarithm. The tail's relative error is below 1e-5 up
+    // to 5.5, where it is 2e-8, and beyond that it keeps falling.
+    const C z = std::fabs(x);
+    C fit = -1.70709555e-06F * z + 5.94611125e-05F;
+    fit = ((fit * z - 0.000916755787F) * z + 0.00846492541F) * z - 0.0538931294F;
+    fit = ((fit * z - 0.458512421F) * z - 1.15123865F) * z - 0.999995789F;
+    const C tail = std::exp2(fit);
     return x < 0 ? tail : 1 - tail;
   } else {
     return C{0.5} * (1 + std::erf(x * static_cast<C>(0.7071067811865476)));

@@ -33,10 +33,9 @@ class IdxFile {
   std::size_t count() const { return count_; }
 
   std::vector<std::uint8_t> items() {
-    std::vector<std::uint8_t> bytes = take(count_ * item_bytes_);
-    const bool has_more = gzgetc(file_.get()) >= 0;
-    check_stream();
-    if (has_more) reject("it is longer than its header says");
+    // Only a read past the end makes zlib check the file's trailer.
+    std::vector<std::uint8_t> bytes = take(count_ * item_bytes_, 1);
+    if (bytes.size() > count_ * item_bytes_) reject("it is longer than its header says");
     return bytes;
   }
 
@@ -54,15 +53,16 @@ class IdxFile {
   }
 
   /// It grows with what is really there, since a wrong header may promise terabytes.
-  std::vector<std::uint8_t> take(std::size_t size) {
+  std::vector<std::uint8_t> take(std::size_t size, std::size_t optional = 0) {
     std::vector<std::uint8_t> bytes;
-    while (bytes.size() < size) {
-      const auto step = static_cast<int>(std::min<std::size_t>(size - bytes.size(), 1 << 24));
-      bytes.resize(bytes.size() + step);
-      const int got = gzread(file_.get(), &*(bytes.end() - step), step);
+    for (int got = 1; got > 0 && bytes.size() < size + optional;) {
+      const std::size_t start = bytes.size();
+      bytes.resize(std::min<std::size_t>(size + optional, start + (1 << 24)));
+      got = gzread(file_.get(), &bytes[start], static_cast<unsigned>(bytes.size() - start));
       check_stream();
-      if (got != step) reject("it is truncated");
+      bytes.resize(start + got);
     }
+    if (bytes.size() < size) reject("it is truncated");
     return bytes;
   }
 

@@ -1,0 +1,41 @@
+import json
+
+from programs import BUILD, SOURCE, ProgramTest
+
+STANDIN = BUILD / "tests/cuda_standin"
+
+
+class RehearsalTest(ProgramTest):
+    def test_the_example_trains_on_the_stand_in_as_on_the_cpu(self):
+        config = self.write("app.toml", f"backend.cuda.library_path = '{STANDIN}'")
+        command = [BUILD / "bin/backplane-fashion", "--config", config, "--seed", 1, "--json"]
+        command += ["--data", self.write_dataset()]
+        log = self.folder / "violations"
+        cuda, cpu = (
+            json.loads(self.run_program(*command, "--device", device, CUDA_STANDIN_LOG=log).stdout)
+            for device in ("cuda", "cpu")
+        )
+        self.assertEqual((cuda["device"], cuda["fallbacks"]), ("cuda:0", 0))
+        self.assertFalse(log.exists())
+        for ours, theirs in zip(cuda["epochs"], cpu["epochs"], strict=True):
+            self.assertAlmostEqual(ours["loss"], theirs["loss"], delta=1e-5)
+
+    def test_the_scripts_pass_on_the_stand_in_and_fail_without_a_real_device(self):
+        archive = self.folder / "gpu.tar.xz"
+        self.run_program(SOURCE / "tests/gpu/pack.sh", BUILD, archive, self.write_dataset())
+        run = [SOURCE / "tests/gpu/run.sh", archive, "results"]
+        log = self.folder / "violations"
+        output = self.run_program(*run, BACKPLANE_REHEARSE=STANDIN, CUDA_STANDIN_LOG=log).stdout
+        self.assertFalse(log.exists())
+        self.assertIn("cuda:0: -10 -40 -90 -160", output)
+        self.assertIn("PASSED, as a rehearsal", output)
+        self.assertNotIn(" us", output)
+
+        sabotaged = self.run_program(
+            *(*run, "tensor_cores", "example"),
+            status=1,
+            BACKPLANE_REHEARSE=STANDIN,
+            CUDA_STANDIN_SABOTAGE="swap_leading_dimensions",
+        )
+        self.assertRegex(sabotaged.stdout, "FAILED: .*example")
+        self.assertIn("no real CUDA device", self.run_program(*run, status=1).stdout)

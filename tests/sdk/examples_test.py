@@ -1,0 +1,77 @@
+import gzip
+import json
+import os
+import struct
+import unittest
+from pathlib import Path
+
+from programs import BUILD, ProgramTest
+
+FASHION = BUILD / "bin/backplane-fashion"
+
+
+class ExamplesTest(ProgramTest):
+    def train(self, *arguments):
+        result = self.run_program(FASHION, "--json", *arguments)
+        self.assertNotIn("\r", result.stderr)
+        return json.loads(result.stdout)
+
+    def test_hello(self):
+        result = self.run_program(BUILD / "bin/backplane-hello")
+        self.assertEqual(result.stdout, "cpu:0: 14 32 32 77\n")
+
+    def test_one_seed_gives_one_result_from_the_flag_or_the_config(self):
+        data = self.write_dataset()
+        config = self.write("app.toml", "device = 'cpu'\nseed = 5")
+        for model in ("mlp", "cnn"):
+            runs = [
+                self.train("--data", data, "--model", model, *more)
+                for more in (["--seed", 5], ["--config", config], ["--seed", 6])
+            ]
+            losses = [[epoch["loss"] for epoch in run["epochs"]] for run in runs]
+            self.assertEqual(losses[0], losses[1])
+            self.assertNotEqual(losses[0], losses[2])
+
+    @unittest.skipIf(os.environ.get("BACKPLANE_SANITIZE"), "too slow under a sanitizer")
+    def test_both_models_learn_fashion_mnist(self):
+        if not Path("/usr/share/datasets/fashion-mnist").is_dir():
+            self.skipTest("the package dataset-fashion-mnist is not installed")
+        for model, least in (("mlp", 0.83), ("cnn", 0.865)):
+            run = self.train("--model", model, "--seed", 1)
+            self.assertEqual((run["device"], run["fallbacks"], len(run["epochs"])), ("cpu:0", 0, 2))
+            self.assertGreaterEqual(run["epochs"][1]["test_accuracy"], least)
+
+    def test_a_wrong_data_file_gets_a_clear_error(self):
+        data = self.write_dataset()
+        images, labels = data / "t10k-images-idx3-ubyte.gz", data / "train-labels-idx1-ubyte"
+        packed, listed = images.read_bytes(), labels.read_bytes()
+        plain = gzip.decompress(packed)
+        for file, content, words in (
+            (images, packed[:500], "truncated"),
+            (images, packed[:-4], "truncated"),
+            (images, packed[:-8] + b"12345678", "damaged"),
+            (images, plain[:-1], "truncated"),
+            (images, plain + b"!", "longer"),
+            (images, b"", "truncated"),
+            (images, listed, "not an IDX file of images"),
+            (images, b"<html>Not found</html>", "not an IDX file"),
+            (images, struct.pack(">4I", 0x803, 70, 32, 32), "28 by 28"),
+            (images, struct.pack(">4I", 0x803, 2**32 - 1, 28, 28), "truncated"),
+            (labels, listed[:-1] + b"\x0a", "label 10"),
+            (labels, struct.pack(">2I", 0x801, 1) + b"\0", "1 labels for 70 images"),
+        ):
+            with self.subTest(words):
+                file.write_bytes(content)
+                message = self.run_program(FASHION, "--data", data, status=2).stderr
+                images.write_bytes(packed)
+                labels.write_bytes(listed)
+                self.assertIn(file.name, message)
+                self.assertIn(words, message)
+        self.assertIn("--data", self.run_program(FASHION, "--data", "gone", status=2).stderr)
+
+    def test_exit_status_tells_no_device_from_bad_usage(self):
+        self.assertIn(
+            "cuda:0,cpu", self.run_program(FASHION, "--device", "cuda:0", status=1).stderr
+        )
+        for arguments in (["--model", "rnn"], ["--epochs", 0], ["--seed", -1], ["--device", ":"]):
+            self.run_program(FASHION, *arguments, status=2)

@@ -1,0 +1,70 @@
+import os
+import re
+
+from programs import BUILD, SOURCE, ProgramTest
+
+LIBDIR = os.environ["BACKPLANE_LIBDIR"]
+
+
+class InstallTest(ProgramTest):
+    def install_and_move(self):
+        self.run_program("cmake", "--install", BUILD, "--prefix", self.folder / "first")
+        return (self.folder / "first").rename(self.folder / "moved here")
+
+    def exports(self, library):
+        listing = self.run_program("nm", "-DC", "--defined-only", library).stdout
+        return [line.split(maxsplit=2)[2] for line in listing.splitlines()]
+
+    def test_an_outside_project_builds_and_runs_against_a_moved_install(self):
+        prefix = self.install_and_move()
+        self.run_program(
+            *("cmake", "-S", SOURCE / "tests/sdk/outside", "-B", "out"),
+            f"-DCMAKE_PREFIX_PATH={prefix}",
+            f"-DPLUGIN_SOURCE={SOURCE}/tests/support/plugins/lively.cpp",
+        )
+        self.run_program("cmake", "--build", "out", "--parallel", 2)
+        self.assertEqual(self.run_program("out/host").stdout, "cpu:0 9\n")
+        for file in (
+            "out/host",
+            prefix / LIBDIR / "libbackplane.so",
+            prefix / "bin/backplane-fashion",
+        ):
+            needed = self.run_program("ldd", file).stdout
+            self.assertNotRegex(needed, r"dnnl|libcu|gomp|hwy|boost|spdlog|fmt|not found")
+        self.assertNotIn(
+            "libbackplane", self.run_program("ldd", "out/libbackplane_outside.so").stdout
+        )
+        self.assertEqual(self.exports("out/libbackplane_outside.so"), ["backplane_plugin_entry"])
+
+        result = self.run_program("out/logging_host", BACKPLANE_PLUGIN_PATH="out")
+        self.assertEqual(result.stdout, "mine: the host and outside, true\n")
+        self.assertRegex(result.stderr, "^backplane: warning: using outside:0, and not nope")
+
+    def test_a_moved_program_finds_its_plugins_through_a_symlink(self):
+        prefix = self.install_and_move()
+        link = self.folder / "link"
+        link.symlink_to(prefix / "bin/backplane")
+        self.assertIn(f"{prefix}/{LIBDIR}/backplane/", self.run_program(link, "devices").stdout)
+        (prefix / LIBDIR / "backplane").rename(prefix / "elsewhere")
+        answer = self.run_program(link, "explain", status=1).stdout
+        self.assertIn(f"looked for libbackplane_cpu.so in {prefix}/{LIBDIR}/backplane", answer)
+
+    def test_only_the_public_api_is_exported_and_no_test_file_is_installed(self):
+        prefix = self.install_and_move()
+        for plugin in (prefix / LIBDIR / "backplane").iterdir():
+            self.assertRegex(plugin.name, r"^libbackplane_(cpu|cuda)\.so$")
+            self.assertEqual(self.exports(plugin), ["backplane_plugin_entry"])
+            self.assertNotRegex(self.run_program("ldd", plugin).stdout, "libbackplane|libcu")
+        public = re.compile(
+            r"typeinfo (name )?for backplane::Error$|backplane::detail::(retain|release)\("
+            r"|backplane::(?!detail::)"
+        )
+        exports = self.exports(prefix / LIBDIR / "libbackplane.so")
+        self.assertEqual([name for name in exports if not public.match(name)], [])
+
+    def test_it_configures_without_a_cuda_toolkit_and_says_so(self):
+        result = self.run_program(
+            *("cmake", "-S", SOURCE, "-B", "plain", "-DBUILD_TESTING=OFF"),
+            "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON",
+        )
+        self.assertIn("Leaving out the CUDA plugin: no CUDA toolkit", result.stdout)
