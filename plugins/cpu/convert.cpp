@@ -27,6 +27,14 @@ void convert(void* dst, std::int64_t dst_stride, const void* src, std::int64_t s
   }
 }
 
+/// `layout`, without the axes along which `like` repeats.
+Layout distinct_part(Layout layout, const Layout& like) {
+  for (std::size_t i = 0; i < layout.rank(); ++i) {
+    if (like.strides[i] == 0) layout.shape[i] = std::min<std::int64_t>(layout.shape[i], 1);
+  }
+  return layout;
+}
+
 }  // namespace
 
 Convert converter(DType to, DType from) {
@@ -58,7 +66,7 @@ Staged::Staged(const Layout& given, const Layout& wanted, sdk::ScratchPlan& scra
     : wanted_(wanted),
       in_place_(given.dtype == wanted.dtype && sdk::same_strides(given, wanted)),
       offset_(scratch.reserve(in_place_ ? 0 : wanted.extent())),
-      in_(wanted, given),
+      in_(distinct_part(wanted, wanted), given),
       out_(given, wanted) {}
 
 std::byte* Staged::read(int threads, const bp_address& operand, const bp_launch& launch) const {

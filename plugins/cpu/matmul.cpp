@@ -43,7 +43,7 @@ class MatmulKernel final : public Kernel {
                                   : c_.place(launch.outputs[0], launch),
                         a_.read(threads_, launch.inputs[op_.a_input], launch),
                         b_.read(threads_, launch.inputs[op_.b_input], launch)};
-    // With alpha 0, BLAS would not look for NaN in the operands.
+
     if (uses_onednn_ && alpha != 0) {
       multiply_by_onednn(data, sdk::pointer(launch.scratch), alpha, beta);
     } else {
@@ -60,7 +60,14 @@ class MatmulKernel final : public Kernel {
     const auto order = sdk::BlasOrder::of(given);
     Layout wanted = given;
     if (given.dtype != dtype_of<T> || (uses_onednn_ && !order)) {
-      wanted = {dtype_of<T>, given.shape, dense_strides(given.shape)};
+      // A matrix that the batch repeats is copied once.
+      const auto repeats = [&](std::size_t i) {
+        return i + 2 < given.rank() && given.strides[i] == 0;
+      };
+      Dims distinct = given.shape;
+      for (std::size_t i = 0; i < given.rank(); ++i) distinct[i] = repeats(i) ? 1 : distinct[i];
+      wanted = {dtype_of<T>, given.shape, dense_strides(distinct)};
+      for (std::size_t i = 0; i < given.rank(); ++i) wanted.strides[i] *= repeats(i) ? 0 : 1;
     } else if (order) {
       // The stride of an axis of size 1 is anything, and BLAS checks it.
       wanted.strides[given.rank() - 2] = order->by_rows ? order->leading : 1;
@@ -117,7 +124,7 @@ class MatmulKernel final : public Kernel {
         simd().of<T>().multiply(
             matrix<T>(c_, data[0], at[0], row, column), matrix<const T>(a_, data[1], at[1], row),
             matrix<const T>(b_, data[2], at[2], 0, column), std::min(edge, op_.m - row),
-            std::min(edge, op_.n - column), op_.k, alpha, beta);
+            std::min(edge, op_.n - column), alpha == 0 ? 0 : op_.k, alpha, beta);
       }
     });
   }

@@ -86,7 +86,8 @@ std::vector<sdk::Option> CUDAContext::options() {
   return {{"tensor_cores", sdk::Option::Type::boolean, "false",
            "Let f32 matmul and convolution round their inputs to TF32"},
           {"library_path", sdk::Option::Type::string, "",
-           "Folders, with colons between, to load NVIDIA's libraries from, and from nowhere else"}};
+           "Absolute folders, with colons between, to load NVIDIA's libraries from, and from "
+           "nowhere else"}};
 }
 
 std::vector<DeviceInfo> CUDAContext::devices(const sdk::Settings& settings) {

@@ -95,6 +95,11 @@ Library::Library(const std::string& soname, const std::vector<std::string>& comp
     for (const std::string& folder : folders) look(folder, folder + "/" + soname);
   };
   if (!library_path.empty()) {
+    for (const std::string& folder : split_folders(library_path)) {
+      if (folder[0] != '/')
+        throw Error(ErrorCode::unusable, "backend.cuda.library_path takes absolute paths, and \"" +
+                                             folder + "\" is not one");
+    }
     look_in(split_folders(library_path));
   } else {
     look("this process", soname, RTLD_NOLOAD);

@@ -85,13 +85,12 @@ class Gemm {
 
 class MatmulKernel final : public GpuKernel {
  public:
-  MatmulKernel(CUDAContext& context, sdk::Op& op) : GpuKernel(context), op_(op) {
-    if (op_.k > 0) {
-      gemm_.emplace(context, op_, op.allows_tf32());
-    } else {
-      zero_.emplace(context, op_.out);
-      scale_.emplace(context, Binary::scale, Unary::none, op_.out, op_.out, op_.out);
-    }
+  MatmulKernel(CUDAContext& context, sdk::Op& op)
+      : GpuKernel(context),
+        op_(op),
+        zero_(context, op_.out),
+        scale_(context, Binary::scale, Unary::none, op_.out, op_.out, op_.out) {
+    if (op_.k > 0) gemm_.emplace(context, op_, op.allows_tf32());
     epilogue_ = make_epilogue(context, op_.out, op_.bias ? &*op_.bias : nullptr, op_.activation);
   }
 
@@ -99,13 +98,13 @@ class MatmulKernel final : public GpuKernel {
   void run(Queue& queue, const bp_launch& launch) const override {
     std::byte* out = sdk::pointer(launch.outputs[0]);
     const double beta = launch.scalars[1].value.f64;
-    if (gemm_) {
+    if (gemm_ && launch.scalars[0].value.f64 != 0) {
       (*gemm_)(queue.for_ops.blas(), out, sdk::pointer(launch.inputs[op_.a_input]),
                sdk::pointer(launch.inputs[op_.b_input]), launch.scalars[0].value.f64, beta);
     } else if (beta == 0) {
-      (*zero_)(queue.stream, out, 0);
+      zero_(queue.stream, out, 0);
     } else {
-      (*scale_)(queue.stream, out, out, out, beta);
+      scale_(queue.stream, out, out, out, beta);
     }
     if (epilogue_)
       (*epilogue_)(queue.stream, out, out, op_.bias ? sdk::pointer(launch.inputs[2]) : nullptr);
@@ -113,8 +112,8 @@ class MatmulKernel final : public GpuKernel {
 
   sdk::Product op_;
   std::optional<Gemm> gemm_;
-  std::optional<Filler> zero_;  ///< These two stand in for an empty product.
-  std::optional<Mapper> scale_;
+  Filler zero_;  ///< These two stand in for a product that is empty, or whose alpha is 0.
+  Mapper scale_;
   std::optional<Mapper> epilogue_;
 };
 

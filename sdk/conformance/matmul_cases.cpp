@@ -155,6 +155,18 @@ void large(Bench& bench) {
   check(bench, DType::f32, {3, 5000}, {5000, 5});
 }
 
+void zero_alpha_ignores_the_factors(Bench& bench) {
+  for (const std::int64_t size : {3, 70}) {
+    Array factor = bench.random(DType::f32, {size, size});
+    factor.values[1] = not_a_number;
+    const Array before = bench.random(DType::f32, {size, size});
+    const Tensor out = bench.in_out(before);
+    ops::matmul(bench.stream, out, bench.input(factor), bench.input(factor),
+                {.alpha = 0, .beta = 1});
+    bench.expect("matmul with alpha 0", out, before);
+  }
+}
+
 }  // namespace
 
 void add_matmul_cases(std::vector<Case>& list) {
@@ -162,6 +174,7 @@ void add_matmul_cases(std::vector<Case>& list) {
   add_case(list, "Matmul.BatchesBroadcast", float_dtypes, batches_broadcast);
   add_case(list, "Matmul.AlphaAndBeta", float_dtypes, alpha_and_beta);
   add_case(list, "Matmul.BiasAndActivation", float_dtypes, bias_and_activation);
+  add_case(list, "Matmul.ZeroAlphaIgnoresTheFactors", zero_alpha_ignores_the_factors);
   add_case(list, "Matmul.Empty", empty);
   add_case(list, "Matmul.PropagatesNanAndInfinity", propagates_nan_and_infinity);
   add_case(list, "Matmul.AccumulatesInF32", half_dtypes, accumulates_in_f32);

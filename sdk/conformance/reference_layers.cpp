@@ -46,7 +46,8 @@ Array finish(DType dtype, const Dims& shape, const std::vector<Sum>& sums, const
   const Array bias = epilogue.bias != nullptr ? broadcast(*epilogue.bias, shape) : out;
   for (std::size_t i = 0; i < out.size(); ++i) {
     const double product = epilogue.alpha * sums[i].value;
-    const double old = epilogue.beta != 0 ? epilogue.beta * epilogue.old->values[i] : 0;
+    const double old =
+        epilogue.beta != 0 && epilogue.old != nullptr ? epilogue.beta * epilogue.old->values[i] : 0;
     const double magnitude = abs(epilogue.alpha) * sums[i].magnitude;
     Bounded x{product + old + bias.values[i], factor_error * magnitude};
     // The addends may start the sum, and so take part in each of its roundings.

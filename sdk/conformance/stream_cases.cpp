@@ -100,8 +100,8 @@ void streams_are_independent(Bench& bench) {
 }
 
 void threads_use_their_own_streams(Bench& bench) {
-  std::vector<Tensor> totals;
-  for (int i = 0; i < 3; ++i) totals.push_back(bench.in_out(Array(DType::f32, {4, 4})));
+  std::vector<Tensor> totals(3);
+  for (Tensor& total : totals) total = bench.in_out(Array(DType::f32, {4, 4}));
   const Tensor ones = bench.input(array_of(DType::f32, {4, 4}, {1}));
   bench.stream.synchronize();
   std::vector<std::string> errors(totals.size());

@@ -51,7 +51,7 @@ def main() -> None:
     test_images, test_labels = (t.to(args.device) for t in read_split(args.data, "t10k"))
     model = make_model(args.model).to(args.device)
     if args.channels_last:
-        model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model = model.to(memory_format=torch.channels_last)
     optimiser = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
 
     epochs = []

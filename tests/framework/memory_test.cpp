@@ -72,6 +72,36 @@ TEST(Allocator, AStreamReusesItsOwnMemoryAtOnceAndOthersThenWait) {
   }
 }
 
+TEST(Allocator, ASmallBufferDoesNotPinALargeCachedBlock) {
+  const Device device = limited_devices()[0];
+  device.stream().allocate(40 * mib);
+  const Buffer small = device.stream().allocate(2 * mib);
+  EXPECT_EQ(device.stream().allocate(60 * mib).size(), 60 * mib);
+}
+
+TEST(Allocator, ATaskGetsOutOfMemoryInPlaceOfWaitingForItself) {
+  const Device device = limited_devices()[0];
+  Gate gate(device.stream(1));
+  device.stream(1).enqueue([&] { device.stream(1).allocate(40 * mib); });
+  device.stream(2).wait(device.stream(1).record());
+  device.stream(2).memset(device.stream(2).allocate(40 * mib), 0);
+  gate.open();
+  EXPECT_ERROR(device.synchronize(), out_of_memory, "cpu:0");
+}
+
+TEST(Allocator, MemoryWhoseAddressWasTakenWaitsForTheTasksThatMayUseIt) {
+  const Device device = open("cpu");
+  Buffer buffer = device.stream(1).allocate(4);
+  auto* address = static_cast<float*>(device.stream(1).address(buffer, Use::write));
+  Gate gate(device.stream(1));
+  device.stream(1).enqueue([address] { *address = 7; });
+  buffer = {};
+  const Tensor next = upload(device.stream(0), {1});
+  gate.open();
+  device.synchronize();
+  EXPECT_THAT(device.stream().download<float>(next), ElementsAre(1));
+}
+
 TEST(Allocator, OpensOfOneDeviceReleaseEachOthersCaches) {
   const Registry registry = toy_registry("backend.toy.memory = '64M'");
   const Device first = registry.open("toy");

@@ -33,6 +33,8 @@ TEST(Ops, WrongOperandsThrowAtOnceAndNameTheCall) {
   EXPECT_ERROR(ops::fill(s, t({1}, DType::u8), 256), invalid_argument, "u8 cannot hold 256");
   EXPECT_ERROR(ops::fill(s, t({1}, DType::i32), 0.5), invalid_argument, "i32 cannot hold 0.5");
   EXPECT_ERROR(ops::random_uniform(s, t({1}), {.low = 2}), invalid_argument, "range");
+  EXPECT_ERROR(ops::random_uniform(s, t({1}, DType::f16), {.high = 1e6}), invalid_argument,
+               "f16 cannot hold");
   EXPECT_ERROR(ops::random_normal(s, t({1}), {.stddev = -1}), invalid_argument, "stddev");
   EXPECT_NO_THROW(s.synchronize());
 }

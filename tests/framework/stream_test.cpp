@@ -128,6 +128,51 @@ TEST(Streams, OnlyCopiesAndEventsCrossDevices) {
   }
 }
 
+TEST(Streams, AFailureFollowsACopyToItsDestinationAndNeverComesBack) {
+  for (const Device& other : {open("cpu"), open_toy()}) {
+    const Stream stream = open("cpu").stream();
+    const Tensor x = upload(stream, {4});
+    const Tensor y = other.stream().empty({1});
+    stream.enqueue([] { throw std::runtime_error("once"); });
+    stream.copy(y.buffer(), x.buffer());
+    EXPECT_ERROR(stream.synchronize(), failed, "once");
+    stream.copy(y.buffer(), x.buffer());
+    EXPECT_NO_THROW(stream.synchronize());
+    EXPECT_ERROR(other.stream().download<float>(y), failed, "once");
+    stream.copy(y.buffer(), x.buffer());
+    EXPECT_THAT(other.stream().download<float>(y), ElementsAre(4));
+  }
+}
+
+TEST(Streams, ADownloadDeliversOrThrowsWhoeverElseTakesTheFailure) {
+  const Stream stream = open("cpu").stream();
+  const Tensor x = upload(stream, {7, 7, 7, 7});
+  std::atomic<int> silent = 0;
+  run_on_threads(4, [&](int thread) {
+    for (int i = 0; i < 20000; ++i) {
+      try {
+        if (thread == 0) stream.enqueue([] { throw std::runtime_error("again"); });
+        if (stream.download<float>(thread == 1 ? x.slice(0, 0, 4, 2) : x).at(1) != 7) ++silent;
+      } catch (const Error& error) {
+        ASSERT_THAT(error.what(), HasSubstr("again"));
+      }
+    }
+  });
+  EXPECT_EQ(silent, 0);
+}
+
+TEST(Streams, ABlockedStreamHoldsUpNoOthersUploadOrArena) {
+  for (const Device& device : {open("cpu"), open_toy("backend.toy.splits = true")}) {
+    const Stream blocked = device.stream(0);
+    const Gate gate(blocked);
+    blocked.upload(blocked.allocate(65 << 20), device.allocate_host(65 << 20));
+    blocked.memset(blocked.allocate(1 << 20), 0);
+    const Tensor x = device.arena("a").empty({1});
+    device.stream(1).upload(x, std::array{2.0F});
+    EXPECT_THAT(device.stream(1).download<float>(x), ElementsAre(2));
+  }
+}
+
 TEST(Streams, WrongTransfersThrowAtOnce) {
   const Stream stream = open_toy().stream();
   const Tensor x = stream.empty({4});

@@ -110,7 +110,6 @@ bool register_conformance(const std::string& prefix, const conformance::Opener& 
   };
   for (const conformance::Case& test : conformance::cases()) {
     const std::size_t dot = test.name.find('.');
-    // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): GoogleTest owns the factory.
     ::testing::RegisterTest((prefix + test.name.substr(0, dot)).c_str(),
                             test.name.substr(dot + 1).c_str(), nullptr, nullptr, __FILE__, __LINE__,
                             [&test, open]() -> Case* { return new Case(test, open); });

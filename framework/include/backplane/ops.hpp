@@ -143,9 +143,9 @@ inline void argmax(Target on, const Tensor& out, const Tensor& x,
 // ---- Linear algebra ----
 
 struct MatmulOptions {
-  double alpha = 1;
-  double beta = 0;  ///< With 0, the output's old contents are not read.
-  Tensor bias{};    ///< Broadcast to the output.
+  double alpha = 1;  ///< With 0, as in BLAS, the values of `a` and `b` do not matter.
+  double beta = 0;   ///< With 0, the output's old contents are not read.
+  Tensor bias{};     ///< Broadcast to the output.
   Activation activation = Activation::none;
 };
 

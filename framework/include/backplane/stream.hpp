@@ -43,7 +43,8 @@ class BACKPLANE_API Stream : public detail::Handle<Stream> {
   /// Sets every byte.
   void memset(const Buffer& dst, std::uint8_t value) const;
   /// Copies between buffers of one size that do not overlap. One of them may be on another device;
-  /// the copy is then ordered against the stream that allocated that one, too.
+  /// the copy is then ordered against the stream that allocated that one too. A failure on the
+  /// source's side fails the destination's stream as well.
   void copy(const Buffer& dst, const Buffer& src) const;
 
   /// Copies ordinary host memory to the device, and returns when the caller may reuse it. A tensor

@@ -64,12 +64,19 @@ Ref<Block> Allocator::allocate(std::uint64_t bytes, StreamState* stream) {
     if (Block* block = take_cached(size, stream)) return block;
     if (Block* block = take_new(size, size, stream, refusal)) return block;
   }
+  if (Block* block = take_cached(size, stream, true)) return block;
   report_out_of_memory(bytes, refusal);
 }
 
-Block* Allocator::take_cached(std::uint64_t size, StreamState* stream) {
+Block* Allocator::take_cached(std::uint64_t size, StreamState* stream, bool at_any_cost) {
   const bool small = size <= largest_small;
-  const std::uint64_t most = source_.splits_blocks ? ~std::uint64_t{0} : size + size / 4;
+  // What is left of a block cannot go back to the backend while this part lives. So a small buffer
+  // is not cut from one that is a large share of all the memory.
+  const std::uint64_t capacity =
+      source_.limit.value_or(source_.total != 0 ? source_.total : largest_request);
+  const std::uint64_t spare =
+      source_.splits_blocks ? std::max({size, capacity / 8, granule}) : size / 4;
+  const std::uint64_t most = at_any_cost ? ~std::uint64_t{0} : size + spare;
   const std::lock_guard lock(mutex_);
   Block* block = stream != nullptr ? cache_.take(stream, small, size, most) : nullptr;
   if (block == nullptr) block = cache_.take(nullptr, small, size, most);
@@ -201,21 +208,6 @@ void Allocator::release_idle() {
     source_.deallocate(block->address.memory);
     delete block;
   }
-}
-
-void Allocator::limit_set_aside(std::uint64_t bytes) {
-  std::vector<Block::Use> oldest;
-  {
-    const std::lock_guard lock(mutex_);
-    if (stats_.reserved - stats_.live <= bytes) return;
-    std::uint64_t newer = 0;
-    for (auto it = set_aside_.rbegin(); it != set_aside_.rend(); ++it) {
-      newer += (*it)->size;
-      if (newer > bytes) oldest.insert(oldest.end(), (*it)->others.begin(), (*it)->others.end());
-    }
-  }
-  for (const Block::Use& use : oldest) use.stream->wait_for_end(use.ticket);
-  if (!oldest.empty()) sweep();
 }
 
 MemoryStats Allocator::stats() const {

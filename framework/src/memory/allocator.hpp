@@ -48,12 +48,11 @@ class Allocator {
   }
   /// Gives back what is cached and idle; with `wait`, waits for freed blocks' work first.
   void trim(bool wait);
-  /// Blocks until at most `bytes` of freed blocks are set aside.
-  void limit_set_aside(std::uint64_t bytes);
+
   MemoryStats stats() const;
 
  private:
-  Block* take_cached(std::uint64_t size, StreamState* stream);
+  Block* take_cached(std::uint64_t size, StreamState* stream, bool at_any_cost = false);
   Block* take_new(std::uint64_t size, std::uint64_t reserve, StreamState* stream,
                   std::string& refusal);
   Block* hand_out(Block& block, std::uint64_t size, StreamState* stream);

@@ -23,7 +23,7 @@ std::uint64_t reserved_by(const ArenaState& arena) {
 /// A block of at least `size` bytes. It is larger where memory allows, so that growth is rare.
 detail::Ref<detail::Block> new_block(ArenaState& arena, std::uint64_t size) {
   detail::DeviceState& device = arena.device;
-  detail::StreamState* home = &device.stream(0);
+  detail::StreamState* home = nullptr;  // Every stream may use it, with nothing to wait for.
   if (!device.info().splits_blocks) return device.memory().allocate(size, home);
   if (arena.blocks.empty() && arena.first_size > 0) {
     return device.memory().allocate(std::max(size, arena.first_size), home);

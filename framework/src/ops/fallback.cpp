@@ -20,7 +20,7 @@ void run_on_cpu(StreamState& stream, const Plan& plan, const PerOperand<Region>&
   std::array<Ref<Block>, max_operands + 1> blocks;
   std::array<Region, max_operands + 1> staged;
   const auto stage = [&](std::size_t i, std::uint64_t bytes) {
-    if (bytes > 0) blocks[i] = allocate_staging(device, bytes);
+    if (bytes > 0) blocks[i] = allocate_staging(stream, bytes);
     staged[i] = {blocks[i].get(), 0, bytes, Use::write};
     return Address{staged[i].host_pointer(), 0};
   };

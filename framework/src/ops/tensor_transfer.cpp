@@ -80,7 +80,7 @@ void Stream::upload_elements(const Tensor& dst, const void* src, std::uint64_t c
   Side side(*this, dst, Use::write);
   side.check_elements(count, dtype);
   if (side.by_runs) {
-    const Ref<Block> block = allocate_staging(side.stream.device(), side.bytes());
+    const Ref<Block> block = allocate_staging(side.stream, side.bytes());
     const Region packed{block.get(), 0, side.bytes()};
     std::memcpy(packed.host_pointer(), src, packed.bytes);
     return copy_by_runs(side.stream, CopyDirection::to_device, side.layout, side.region, packed);
@@ -93,9 +93,12 @@ void Stream::download_elements(void* dst, std::uint64_t count, DType dtype,
                                const Tensor& src) const {
   Side side(*this, src, Use::read);
   side.check_elements(count, dtype);
-  if (!side.by_runs) return detail::download(side.stream, dst, side.dense());
-  std::vector<std::byte> span(side.region.bytes);
-  detail::download(side.stream, span.data(), side.region);
+  std::vector<std::byte> span(side.by_runs ? side.region.bytes : 0);
+  fetch_or_throw(side.stream, [&] {
+    detail::download(side.stream, side.by_runs ? span.data() : dst,
+                     side.by_runs ? side.region : side.dense());
+  });
+  if (!side.by_runs) return;
   auto* next = static_cast<std::byte*>(dst);
   for_each_run(side.layout, [&](std::uint64_t offset, std::uint64_t bytes) {
     std::memcpy(std::exchange(next, next + bytes), span.data() + offset, bytes);

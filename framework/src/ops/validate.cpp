@@ -274,8 +274,15 @@ long double value_of(const bp_scalar& scalar) {
                                       : static_cast<long double>(scalar.value.u64);
 }
 
-/// The least value of an integer dtype, and one more than the greatest.
+/// The least finite value of a dtype, and the greatest; of an integer dtype, one more than that.
 std::pair<long double, long double> range_of(DType dtype) {
+  if (is_floating(dtype)) {
+    const long double most = dtype == DType::f16    ? 65504
+                             : dtype == DType::bf16 ? 0x1.fep127
+                             : dtype == DType::f32  ? std::numeric_limits<float>::max()
+                                                    : std::numeric_limits<double>::max();
+    return {-most, most};
+  }
   if (dtype == DType::boolean) return {0, 2};
   if (dtype == DType::u8) return {0, 256};
   const long double half = std::ldexp(1.0L, static_cast<int>(size_of(dtype)) * 8 - 1);
@@ -313,7 +320,7 @@ void normalise_scalars(OpId id, DType dtype, std::span<bp_scalar> scalars) {
     if (!(first <= second) || !std::isfinite(second - first)) {
       refuse("random_uniform: [", first, ", ", second, ") is not a finite range");
     }
-    if (!is_floating(dtype) && (first < range_of(dtype).first || second > range_of(dtype).second)) {
+    if (first < range_of(dtype).first || second > range_of(dtype).second) {
       refuse("random_uniform: ", dtype, " cannot hold the range [", first, ", ", second, ")");
     }
   } else if (id == OpId::random_normal) {

@@ -108,7 +108,7 @@ void StreamState::look_for_end(Ticket ticket) {
 
 void StreamState::wait_for_end(Ticket ticket) {
   const Ref<Marker> marker = marker_after(ticket);
-  if (marker && (worked_on != this || marker->state != Marker::State::held))
+  if (marker && (worked_on == nullptr || marker->state != Marker::State::held))
     wait_until_finished(*marker);
 }
 
@@ -122,10 +122,15 @@ void StreamState::wait(const Marker& marker) {
     for (const Ref<Marker>& later : markers_) {
       if (!later->failure) later->failure = failure_;
     }
-    failure_ = nullptr;
+    last_reported_ = std::move(failure_);
     last_marker_ = nullptr;
   }
   throw Error(*marker.failure);
+}
+
+Failure StreamState::last_reported() {
+  const Lock lock(mutex_);
+  return last_reported_;
 }
 
 }  // namespace backplane::detail

@@ -90,7 +90,7 @@ void Stream::download_bytes(void* dst, std::uint64_t bytes, const Buffer& src) c
   StreamState& stream = state_of(*this);
   const BufferState& from = state_on(stream.device(), src, "the buffer");
   check_sizes(bytes, from.size);
-  detail::download(stream, dst, from.region(Use::read));
+  fetch_or_throw(stream, [&] { detail::download(stream, dst, from.region(Use::read)); });
 }
 
 void Stream::upload(const Buffer& dst, const HostBuffer& src) const {

@@ -54,6 +54,8 @@ class StreamState final : public Object {
   bp_queue enter_native(std::span<const Region> regions);
   /// A ticket that ends after the native work queued so far.
   Ticket ticket_for_native_work();
+  /// Counts staging memory that is about to be used here, and blocks while too much is in flight.
+  void make_room_for_staging(std::uint64_t bytes);
   /// At least `bytes` of this stream's scratch memory.
   Ref<Block> workspace(std::uint64_t bytes);
 
@@ -65,13 +67,16 @@ class StreamState final : public Object {
   }
   /// Asks the backend whether it has ended. Does not block.
   void look_for_end(Ticket ticket);
-  /// Blocks until it has ended, failed or not; unless the caller is a task that stands before it.
+  /// Blocks until it has ended, failed or not; but a task does not wait for held work, which
+  /// may be waiting for that task.
   void wait_for_end(Ticket ticket);
   /// Whether a marker of this stream is finished. Does not block.
   bool poll(const Marker& marker);
   bool is_idle();
   /// Blocks until a marker of this stream is finished, and throws its failure.
   void wait(const Marker& marker);
+  /// The failure that a wait here threw last, if any.
+  Failure last_reported();
   /// Throws if the calling thread would wait for itself by waiting for this stream.
   void check_may_block() const;
 
@@ -140,6 +145,7 @@ class StreamState final : public Object {
   Ticket marked_ = 0;
   Failure failure_;  ///< Not yet thrown at the host.
   Ticket failed_from_ = 0;
+  Failure last_reported_;
   bool busy_ = false;
   bool blocking_ = false;  ///< Busy with a task or a wait.
   bool has_native_work_ = false;
@@ -147,6 +153,8 @@ class StreamState final : public Object {
   Ref<Object> keeps_open_;  ///< The device, while the worker has something to do.
   std::thread worker_;
   Ref<Block> workspace_;
+  std::deque<std::pair<Ticket, std::uint64_t>> staged_;  ///< Bytes, and the work ahead of them.
+  std::uint64_t staged_bytes_ = 0;
 
   // Of the thread that has set `busy_`.
   bool has_turn_ = false;

@@ -10,6 +10,7 @@ namespace {
 /// A host that runs further ahead than these is made to wait.
 constexpr std::size_t max_held = 16384;
 constexpr std::size_t max_markers = 4096;
+constexpr std::uint64_t max_staged_bytes = 64 << 20;
 /// Fences are recorded when someone needs one, and this often, so that kernels get released.
 constexpr Ticket commands_per_fence = 256;
 
@@ -167,17 +168,33 @@ bp_queue StreamState::enter_native(std::span<const Region> regions) {
     wait(*marker);
     lock.lock();
   }
-  if (queue_ == nullptr) return nullptr;
-  has_native_work_ = true;
+  has_native_work_ = queue_ != nullptr;
   for (const Region& region : regions) {
     if (region.block != nullptr) region.block->note_use(this, until_freed);
   }
-  return queue_->handle;
+  return queue_ != nullptr ? queue_->handle : nullptr;
 }
 
 Ticket StreamState::ticket_for_native_work() {
   const Lock lock(mutex_);
-  return ++issued_;
+  // Without queues, native work can only be in the host tasks that have their tickets already.
+  return queue_ != nullptr ? ++issued_ : issued_;
+}
+
+void StreamState::make_room_for_staging(std::uint64_t bytes) {
+  Lock lock(mutex_);
+  while (!staged_.empty() &&
+         (staged_bytes_ > max_staged_bytes || has_finished(staged_.front().first))) {
+    const auto [ahead, oldest_bytes] = staged_.front();
+    staged_.pop_front();
+    staged_bytes_ -= oldest_bytes;
+    if (has_finished(ahead)) continue;
+    lock.unlock();
+    wait_for_end(ahead);
+    lock.lock();
+  }
+  staged_.emplace_back(issued_, bytes);
+  staged_bytes_ += bytes;
 }
 
 Ref<Block> StreamState::workspace(std::uint64_t bytes) {

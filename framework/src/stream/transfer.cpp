@@ -10,7 +10,6 @@ namespace backplane::detail {
 namespace {
 
 constexpr std::uint64_t chunk_bytes = 4 << 20;
-constexpr std::uint64_t staging_in_flight = 64 << 20;
 
 /// Calls `step` with the start and length of each chunk.
 template <class Step>
@@ -26,7 +25,7 @@ void copy_by_peer(StreamState& issuer, StreamState& dst_stream, const Region& ds
   const Region& own_region = pushes ? src : dst;
   const Region& other_region = pushes ? dst : src;
   other.order_after_earlier_owners({&other_region, 1});
-  issuer.wait_for(other.mark(), true);
+  issuer.wait_for(other.mark(), !pushes);
   issuer.submit({PeerCopy{&dst_stream.device().context(), &src_stream.device().context(),
                           dst.address(), src.address(), src.bytes},
                  {&own_region, 1}});
@@ -40,8 +39,8 @@ void copy_by_host(StreamState& issuer, StreamState& dst_stream, const Region& ds
   if (&issuer != &src_stream) src_stream.wait_for(issuer.mark(), false);
   in_chunks(src.bytes, [&](std::uint64_t start, std::uint64_t bytes) {
     const auto out =
-        BufferState::make<HostBuffer>(source, allocate_staging(source, bytes), 0, bytes);
-    const Ref<Block> in = allocate_staging(dst_stream.device(), bytes);
+        BufferState::make<HostBuffer>(source, allocate_staging(src_stream, bytes), 0, bytes);
+    const Ref<Block> in = allocate_staging(dst_stream, bytes);
     const Region staged{in.get(), 0, bytes, Use::write};
     copy(src_stream, CopyDirection::to_host, state_of(out).region(Use::write),
          src.part(start, bytes));
@@ -52,14 +51,14 @@ void copy_by_host(StreamState& issuer, StreamState& dst_stream, const Region& ds
     dst_stream.submit({Task{move, false}, {&staged, 1}});
     copy(dst_stream, CopyDirection::to_device, dst.part(start, bytes), staged);
   });
-  if (&issuer != &dst_stream) issuer.wait_for(dst_stream.mark(), true);
+  if (&issuer != &dst_stream) issuer.wait_for(dst_stream.mark(), false);
 }
 
 }  // namespace
 
-Ref<Block> allocate_staging(DeviceState& device, std::uint64_t bytes) {
-  device.host_memory().limit_set_aside(staging_in_flight);
-  return device.host_memory().allocate(bytes, nullptr);
+Ref<Block> allocate_staging(StreamState& stream, std::uint64_t bytes) {
+  stream.make_room_for_staging(bytes);
+  return stream.device().host_memory().allocate(bytes, nullptr);
 }
 
 void copy(StreamState& stream, CopyDirection direction, Region dst, Region src) {
@@ -87,7 +86,7 @@ void fill(StreamState& stream, const Region& dst, std::uint8_t value) {
     return stream.submit({Fill{dst.address(), value, dst.bytes}, {&dst, 1}});
   }
   const std::uint64_t size = std::min(dst.bytes, chunk_bytes);
-  const Ref<Block> block = allocate_staging(stream.device(), size);
+  const Ref<Block> block = allocate_staging(stream, size);
   const Region pattern{block.get(), 0, size};
   std::memset(pattern.host_pointer(), value, size);
   in_chunks(dst.bytes, [&](std::uint64_t start, std::uint64_t bytes) {
@@ -101,7 +100,7 @@ void upload(StreamState& stream, const Region& dst, const void* src) {
   if (stream.run_now({Copy{CopyDirection::to_device, dst.address(), from, dst.bytes}, {&dst, 1}}))
     return;
   in_chunks(dst.bytes, [&](std::uint64_t start, std::uint64_t bytes) {
-    const Ref<Block> block = allocate_staging(stream.device(), bytes);
+    const Ref<Block> block = allocate_staging(stream, bytes);
     const Region staged{block.get(), 0, bytes};
     std::memcpy(staged.host_pointer(), static_cast<const std::byte*>(src) + start, bytes);
     copy(stream, CopyDirection::to_device, dst.part(start, bytes), staged);

@@ -5,8 +5,8 @@
 
 namespace backplane::detail {
 
-/// Host memory of `device` to copy through. May block, to keep what is in flight bounded.
-Ref<Block> allocate_staging(DeviceState& device, std::uint64_t bytes);
+/// Host memory for `stream` to copy through. May block, to keep what is in flight bounded.
+Ref<Block> allocate_staging(StreamState& stream, std::uint64_t bytes);
 
 /// Queues a copy of `src.bytes`. The host's side is in a host block.
 void copy(StreamState& stream, CopyDirection direction, Region dst, Region src);
@@ -18,7 +18,17 @@ void fill(StreamState& stream, const Region& dst, std::uint8_t value);
 void upload(StreamState& stream, const Region& dst, const void* src);
 /// Returns when `dst` has the bytes. Throws the stream's failure.
 void download(StreamState& stream, void* dst, const Region& src);
+/// Calls `fetch`, which queues work and waits for it. A failure may drop that work, and another
+/// thread's wait may then take the failure before this one's does. So it is thrown here too.
+template <class Fetch>
+void fetch_or_throw(StreamState& stream, const Fetch& fetch) {
+  const Failure before = stream.last_reported();
+  fetch();
+  if (const Failure after = stream.last_reported(); after != before) throw Error(*after);
+}
+
 /// Copies between two opens, each with its own stream. `issuer` is one of the two.
+/// A failure follows the data, from `src_stream` to `dst_stream`.
 void copy_across(StreamState& issuer, StreamState& dst_stream, const Region& dst,
                  StreamState& src_stream, const Region& src);
 

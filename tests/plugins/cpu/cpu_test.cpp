@@ -110,6 +110,18 @@ TEST(CpuThreads, RandomNumbersAndSumsAreTheSameForAnyCount) {
   EXPECT_TRUE(compute(1) == compute(3));
 }
 
+TEST(CpuScratch, ConvertsWeightsThatABatchSharesOnce) {
+  const Stream stream = open_cpu(2).stream();
+  const Tensor x = stream.empty({64, 3, 512}, DType::f16).slice(1, 0, 2);
+  const Tensor w = stream.empty({512, 512}, DType::f16);
+  const Tensor y = stream.empty({64, 2, 512}, DType::f16);
+  ops::fill(stream, x, 1);
+  ops::fill(stream, w, 1);
+  ops::matmul(stream, y, x, w);
+  EXPECT_EQ(static_cast<float>(stream.download<Half>(y).back()), 512);
+  EXPECT_LT(stream.device().memory_stats().peak_live, 8 << 20);
+}
+
 TEST(CpuConvolution, NeverRunsOnAReferenceKernel) {
   const Stream stream = open_cpu(2).stream();
   ops::Query query(stream.device());

@@ -58,6 +58,11 @@ TEST(CudaStart, MissingLibrariesAreNamedWithEveryPlaceTried) {
               AllOf(HasSubstr("libcudart.so."), HasSubstr("/nonexistent/a, /nonexistent/b")));
 }
 
+TEST(CudaStart, NoLibraryIsLoadedFromARelativeFolder) {
+  const Registry registry(Config::parse("backend.cuda.library_path = 'libs'"));
+  EXPECT_THAT(registry.backend("cuda").reason, HasSubstr("absolute paths"));
+}
+
 TEST(CudaStart, WithoutAPartOfCudnnOnlyConvolutionFallsBack) {
   const TempFolder folder;
   for (const auto& file : std::filesystem::directory_iterator(cuda_library_path())) {

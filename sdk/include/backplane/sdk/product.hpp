@@ -42,6 +42,7 @@ struct Product {
         std::swap(operand->strides[last], operand->strides[last - 1]);
       }
     }
+    fold_batch_into_rows();
     m = out.shape[last - 1];
     n = out.shape[last];
     k = a.shape[last];
@@ -52,6 +53,23 @@ struct Product {
   Activation activation;
   std::size_t a_input = 0, b_input = 1;  ///< Their places among a launch's inputs.
   std::int64_t m, n, k;
+
+ private:
+  /// Matrices that lie end to end and share `b` make one taller product, which is faster.
+  void fold_batch_into_rows() {
+    const std::size_t rows = out.rank() - 2;
+    for (std::size_t axis = rows; axis-- > 0;) {
+      const auto runs_on = [&](const Operand& operand) {
+        return operand.strides[axis] == operand.strides[rows] * operand.shape[rows];
+      };
+      if (out.shape[axis] == 1) continue;
+      if (b.strides[axis] != 0 || !runs_on(out) || !runs_on(a) || (bias && !runs_on(*bias))) return;
+      for (Operand* operand : {&out, &a, bias ? &*bias : nullptr}) {
+        if (operand != nullptr) operand->shape[rows] *= std::exchange(operand->shape[axis], 1);
+      }
+      b.shape[axis] = 1;
+    }
+  }
 };
 
 }  // namespace backplane::sdk

@@ -96,7 +96,7 @@ void require_current(int device, const char* what) {
 
 void* add_object(Kind kind, std::shared_ptr<Object> object) {
   static std::uintptr_t latest = 0x1000;
-  void* handle = reinterpret_cast<void*>(latest += 16);
+  void* handle = reinterpret_cast<void*>(latest += 16);  // NOLINT(performance-no-int-to-ptr)
   machine().objects.emplace(handle, Machine::Entry{kind, std::move(object)});
   return handle;
 }

@@ -79,7 +79,7 @@ std::map<std::byte*, Mapping>::iterator mapping_of(const void* pointer) {
 
 void quarantine(std::byte* base, std::size_t length) {
   Heap& h = heap();
-  mmap(base, length, PROT_NONE, reserve_flags | MAP_FIXED, -1, 0);
+  static_cast<void>(mmap(base, length, PROT_NONE, reserve_flags | MAP_FIXED, -1, 0));
   h.quarantine.push_back(base);
   h.quarantined_bytes += length;
   while (h.quarantine.size() > quarantine_blocks || h.quarantined_bytes > quarantine_bytes) {
