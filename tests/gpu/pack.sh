@@ -42,5 +42,5 @@ done
 cp "$tests"/benchmarks/*.py "$stage/benchmarks"
 git -C "$tests" describe --always --dirty >"$stage/COMMIT" 2>/dev/null || echo unknown >"$stage/COMMIT"
 
-tar -C "$stage" -cf - . | xz -T0 -2 >"$archive"
+tar -C "$stage" -cf - . | xz -T0 -4 >"$archive"
 echo "$archive: $(($(stat -c %s "$archive") / 1000000)) MB"
