@@ -107,12 +107,12 @@ void StreamState::perform_wait(Wait& wait) {
       }
       waited_for_.push_back({wait.marker, wait.passes_failure});
       const Failure failure = wait.passes_failure ? marker.stream.known_failure(marker) : nullptr;
-      if (failure) throw Error(*failure);
+      if (failure) rethrow(failure);
       return;
     }
   }
   marker.stream.wait_until_finished(marker);
-  if (wait.passes_failure && marker.failure) throw Error(*marker.failure);
+  if (wait.passes_failure && marker.failure) rethrow(marker.failure);
 }
 
 void StreamState::perform_record(Marker& marker) {
@@ -139,7 +139,7 @@ void StreamState::perform_record(Marker& marker) {
     queue_->turn.notify_one();
   }
   if (!marker.has_fence) context_.lose(failure->what());
-  if (failure) throw Error(*failure);
+  if (failure) rethrow(failure);
 }
 
 }  // namespace backplane::detail

@@ -125,7 +125,7 @@ void StreamState::wait(const Marker& marker) {
     last_reported_ = std::move(failure_);
     last_marker_ = nullptr;
   }
-  throw Error(*marker.failure);
+  rethrow(marker.failure);
 }
 
 Failure StreamState::last_reported() {

@@ -24,7 +24,7 @@ template <class Fetch>
 void fetch_or_throw(StreamState& stream, const Fetch& fetch) {
   const Failure before = stream.last_reported();
   fetch();
-  if (const Failure after = stream.last_reported(); after != before) throw Error(*after);
+  if (const Failure after = stream.last_reported(); after != before) rethrow(after);
 }
 
 /// Copies between two opens, each with its own stream. `issuer` is one of the two.
