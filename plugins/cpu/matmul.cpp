@@ -8,8 +8,14 @@
 namespace backplane::cpu {
 namespace {
 
-/// A matrix product of fewer multiplications than this does not repay a call to oneDNN.
-constexpr double small_product = 200'000;
+/// A small product does not repay a call to oneDNN. Below AVX-512, oneDNN also packs both factors,
+/// which a product with a short side does not repay.
+bool suits_onednn(const sdk::Product& op) {
+  const auto order = sdk::BlasOrder::of(op.b);
+  const bool is_thin = std::min(op.m, op.k) <= 64 && op.m >= 6 && order && order->by_rows;
+  return static_cast<double>(op.m * op.n) * static_cast<double>(op.k) >= 200'000 &&
+         (simd().lanes > 8 || !is_thin);
+}
 
 template <class T>
 class MatmulKernel final : public Kernel {
@@ -17,9 +23,7 @@ class MatmulKernel final : public Kernel {
   MatmulKernel(const CPUContext& context, sdk::Op& op)
       : threads_(context.threads()),
         op_(op),
-        uses_onednn_(std::is_same_v<T, float> &&
-                     static_cast<double>(op_.m * op_.n) * static_cast<double>(op_.k) >=
-                         small_product),
+        uses_onednn_(std::is_same_v<T, float> && suits_onednn(op_)),
         c_(stage(op_.out)),
         a_(stage(op_.a)),
         b_(stage(op_.b)),
@@ -86,12 +90,9 @@ class MatmulKernel final : public Kernel {
   }
 
   template <class E>
-  static Matrix<E> matrix(const Staged& operand, std::byte* data, std::int64_t offset,
-                          std::int64_t row = 0, std::int64_t column = 0) {
+  static Matrix<E> matrix(const Staged& operand, std::byte* data, std::int64_t offset) {
     const Dims& strides = operand.layout().strides;
-    const std::int64_t row_stride = strides[strides.size() - 2];
-    return {reinterpret_cast<E*>(data) + offset + row * row_stride + column * strides.back(),
-            row_stride, strides.back()};
+    return {reinterpret_cast<E*>(data) + offset, strides[strides.size() - 2], strides.back()};
   }
 
   void multiply_by_onednn(const Operands& data, std::byte* scratch, T alpha, T beta) {
@@ -111,22 +112,28 @@ class MatmulKernel final : public Kernel {
     }
   }
 
+  /// How the output is cut changes no element's sum.
   void multiply_in_tiles(const Operands& data, T alpha, T beta) const {
     constexpr std::int64_t edge = 128;
     const std::int64_t across = (op_.n + edge - 1) / edge;
-    const std::int64_t tiles = across * ((op_.m + edge - 1) / edge);
-    const std::int64_t cost = std::min(op_.m, edge) * std::min(op_.n, edge) * (op_.k + 1) / 8 + 1;
-    parallel_for(threads_, batch_.count * tiles, cost, [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t i = begin; i < end; ++i) {
-        const auto at = batch_.offsets(i / tiles);
-        const std::int64_t row = i % tiles / across * edge;
-        const std::int64_t column = i % across * edge;
-        simd().of<T>().multiply(
-            matrix<T>(c_, data[0], at[0], row, column), matrix<const T>(a_, data[1], at[1], row),
-            matrix<const T>(b_, data[2], at[2], 0, column), std::min(edge, op_.m - row),
-            std::min(edge, op_.n - column), alpha == 0 ? 0 : op_.k, alpha, beta);
-      }
-    });
+    std::int64_t down = (op_.m + edge - 1) / edge;
+    const std::int64_t cost = op_.m / down * std::min(op_.n, edge) * (op_.k + 1) / 4 + 1;
+    if (batch_.count * across * down < threads_ && op_.m >= 12)
+      down = std::min<std::int64_t>(threads_, op_.m / 6);
+    parallel_for(
+        threads_, batch_.count * down * across, cost, [&](std::int64_t begin, std::int64_t end) {
+          for (std::int64_t i = begin; i < end; ++i) {
+            const auto at = batch_.offsets(i / across / down);
+            const std::int64_t band = i / across % down;
+            const std::int64_t row = op_.m * band / down;
+            const std::int64_t column = i % across * edge;
+            simd().of<T>().multiply(matrix<T>(c_, data[0], at[0]).from(row, column),
+                                    matrix<const T>(a_, data[1], at[1]).from(row, 0),
+                                    matrix<const T>(b_, data[2], at[2]).from(0, column),
+                                    op_.m * (band + 1) / down - row, std::min(edge, op_.n - column),
+                                    alpha == 0 ? 0 : op_.k, alpha, beta);
+          }
+        });
   }
 
   int threads_;

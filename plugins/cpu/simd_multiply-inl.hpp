@@ -1,4 +1,4 @@
-/// The matrix product for f64, which oneDNN lacks, and for sizes too small to repay a call to it.
+/// The matrix product for f64, which oneDNN lacks, and for sizes too small to repay its packing.
 /// simd.cpp includes it once for each instruction set.
 
 HWY_BEFORE_NAMESPACE();
@@ -12,44 +12,79 @@ HWY_INLINE void multiply_pair(D d, hn::TFromD<D> factor, V left, V right, V& lef
   right_sum = hn::MulAdd(factors, right, right_sum);
 }
 
-/// Multiplies up to four rows of `a` by a panel that is two vectors wide, into four rows of `sums`.
-template <class D, class T>
-HWY_INLINE void multiply_rows(D d, T* sums, Matrix<const T> a, std::int64_t rows, const T* panel,
-                              std::int64_t depth) {
+/// out = alpha * sums + beta * out, for the first `count` of two vectors of sums.
+template <class D, class V, class T>
+HWY_INLINE void update_row(D d, T* out, std::int64_t stride, std::int64_t count, V left, V right,
+                           T alpha, T beta) {
   const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
-  const T* row0 = a.data;
-  const T* row1 = a.data + std::min<std::int64_t>(1, rows - 1) * a.row_stride;
-  const T* row2 = a.data + std::min<std::int64_t>(2, rows - 1) * a.row_stride;
-  const T* row3 = a.data + std::min<std::int64_t>(3, rows - 1) * a.row_stride;
-  // NOLINTNEXTLINE(readability-isolate-declaration): vectors cannot be kept in arrays everywhere.
-  auto left0 = hn::Zero(d), left1 = left0, left2 = left0, left3 = left0, right0 = left0,
-       right1 = left0, right2 = left0, right3 = left0;
-  for (std::int64_t i = 0, at = 0; i < depth; ++i, at += a.column_stride) {
-    const auto left = hn::LoadU(d, panel + 2 * lanes * i);
-    const auto right = hn::LoadU(d, panel + 2 * lanes * i + lanes);
-    multiply_pair(d, row0[at], left, right, left0, right0);
-    multiply_pair(d, row1[at], left, right, left1, right1);
-    multiply_pair(d, row2[at], left, right, left2, right2);
-    multiply_pair(d, row3[at], left, right, left3, right3);
+  left = hn::Mul(left, hn::Set(d, alpha));
+  right = hn::Mul(right, hn::Set(d, alpha));
+  if (stride == 1 && count == 2 * lanes) {
+    if (beta != 0)
+      multiply_pair(d, beta, hn::LoadU(d, out), hn::LoadU(d, out + lanes), left, right);
+    hn::StoreU(left, d, out);
+    return hn::StoreU(right, d, out + lanes);
   }
-  hn::StoreU(left0, d, sums);
-  hn::StoreU(right0, d, sums + lanes);
-  hn::StoreU(left1, d, sums + 2 * lanes);
-  hn::StoreU(right1, d, sums + 3 * lanes);
-  hn::StoreU(left2, d, sums + 4 * lanes);
-  hn::StoreU(right2, d, sums + 5 * lanes);
-  hn::StoreU(left3, d, sums + 6 * lanes);
-  hn::StoreU(right3, d, sums + 7 * lanes);
+  std::array<T, 128 / sizeof(T)> sums;
+  hn::StoreU(left, d, sums.data());
+  hn::StoreU(right, d, sums.data() + lanes);
+  for (std::int64_t j = 0; j < count; ++j)
+    out[j * stride] = sums[j] + (beta == 0 ? 0 : beta * out[j * stride]);
 }
 
-template <class T>
-HWY_INLINE void update_row(T* out, std::int64_t stride, const T* sums, std::int64_t count, T alpha,
-                           T beta) {
-  if (beta == 0 && stride == 1) {
-    for (std::int64_t j = 0; j < count; ++j) out[j] = alpha * sums[j];
-  } else {
-    for (std::int64_t j = 0; j < count; ++j)
-      out[j * stride] = alpha * sums[j] + (beta == 0 ? 0 : beta * out[j * stride]);
+/// Up to six rows of `a` times a panel that is two vectors wide, which fills 16 registers.
+template <class D, class T>
+HWY_INLINE void multiply_rows(D d, Matrix<T> c, Matrix<const T> a, const T* panel,
+                              std::int64_t rows, std::int64_t columns, std::int64_t depth, T alpha,
+                              T beta) {
+  const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
+  std::array<const T*, 6> from;
+  for (std::int64_t i = 0; i < 6; ++i) from[i] = a.data + std::min(i, rows - 1) * a.row_stride;
+  // Vectors cannot be kept in arrays on every processor.
+  auto left0 = hn::Zero(d), left1 = left0, left2 = left0, left3 = left0, left4 = left0,
+       left5 = left0;
+  auto right0 = left0, right1 = left0, right2 = left0, right3 = left0, right4 = left0,
+       right5 = left0;
+  std::int64_t at = 0;
+  for (const T* end = panel + 2 * lanes * depth; panel != end;
+       panel += 2 * lanes, at += a.column_stride) {
+    const auto left = hn::Load(d, panel);
+    const auto right = hn::Load(d, panel + lanes);
+    multiply_pair(d, from[0][at], left, right, left0, right0);
+    multiply_pair(d, from[1][at], left, right, left1, right1);
+    multiply_pair(d, from[2][at], left, right, left2, right2);
+    multiply_pair(d, from[3][at], left, right, left3, right3);
+    multiply_pair(d, from[4][at], left, right, left4, right4);
+    multiply_pair(d, from[5][at], left, right, left5, right5);
+  }
+  update_row(d, c.data, c.column_stride, columns, left0, right0, alpha, beta);
+  if (rows > 1)
+    update_row(d, c.data + c.row_stride, c.column_stride, columns, left1, right1, alpha, beta);
+  if (rows > 2)
+    update_row(d, c.data + 2 * c.row_stride, c.column_stride, columns, left2, right2, alpha, beta);
+  if (rows > 3)
+    update_row(d, c.data + 3 * c.row_stride, c.column_stride, columns, left3, right3, alpha, beta);
+  if (rows > 4)
+    update_row(d, c.data + 4 * c.row_stride, c.column_stride, columns, left4, right4, alpha, beta);
+  if (rows > 5)
+    update_row(d, c.data + 5 * c.row_stride, c.column_stride, columns, left5, right5, alpha, beta);
+}
+
+/// Copies `columns` of `b` into rows that are two vectors wide, with zeros after them.
+template <class D, class T>
+HWY_INLINE void pack_panel(D d, T* panel, Matrix<const T> b, std::int64_t depth,
+                           std::int64_t columns) {
+  const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
+  if (columns < 2 * lanes) std::fill_n(panel, depth * 2 * lanes, 0);
+  for (std::int64_t i = 0; i < depth; ++i, panel += 2 * lanes) {
+    const T* from = b.data + i * b.row_stride;
+    if (columns == 2 * lanes && b.column_stride == 1) {
+      hn::Store(hn::LoadU(d, from), d, panel);
+      hn::Store(hn::LoadU(d, from + lanes), d, panel + lanes);
+      __builtin_prefetch(from + 2 * lanes, 0, 2);  // The next panel.
+    } else {
+      for (std::int64_t j = 0; j < columns; ++j) panel[j] = from[j * b.column_stride];
+    }
   }
 }
 
@@ -60,27 +95,18 @@ void multiply(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, std::int64_t m,
   constexpr std::size_t max_lanes = 64 / sizeof(T);
   const hn::CappedTag<T, max_lanes> d;
   const auto width = static_cast<std::int64_t>(2 * hn::Lanes(d));
+  const std::int64_t passes = std::max<std::int64_t>((k + max_depth - 1) / max_depth, 1);
   alignas(64) std::array<T, 2 * max_lanes * max_depth> panel;
-  alignas(64) std::array<T, 8 * max_lanes> sums;
-  for (std::int64_t column = 0; column < n; column += width) {
-    const std::int64_t columns = std::min(width, n - column);
-    for (std::int64_t start = 0; start < std::max<std::int64_t>(k, 1); start += max_depth) {
-      const std::int64_t depth = std::min(max_depth, k - start);
-      if (columns < width) std::fill_n(panel.data(), depth * width, 0);
-      for (std::int64_t i = 0; i < depth; ++i) {
-        const T* from = b.data + (start + i) * b.row_stride + column * b.column_stride;
-        for (std::int64_t j = 0; j < columns; ++j) panel[i * width + j] = from[j * b.column_stride];
-      }
-      for (std::int64_t row = 0; row < m; row += 4) {
-        const std::int64_t rows = std::min<std::int64_t>(4, m - row);
-        multiply_rows(d, sums.data(),
-                      Matrix<const T>{a.data + row * a.row_stride + start * a.column_stride,
-                                      a.row_stride, a.column_stride},
-                      rows, panel.data(), depth);
-        for (std::int64_t i = 0; i < rows; ++i) {
-          update_row(c.data + (row + i) * c.row_stride + column * c.column_stride, c.column_stride,
-                     sums.data() + i * width, columns, alpha, start == 0 ? beta : T{1});
-        }
+  for (std::int64_t pass = 0; pass < passes; ++pass) {
+    const std::int64_t start = k * pass / passes;
+    const std::int64_t depth = k * (pass + 1) / passes - start;
+    for (std::int64_t column = 0; column < n; column += width) {
+      const std::int64_t columns = std::min(width, n - column);
+      pack_panel(d, panel.data(), b.from(start, column), depth, columns);
+      for (std::int64_t row = 0; row < m; row += 6) {
+        multiply_rows(d, c.from(row, column), a.from(row, start), panel.data(),
+                      std::min<std::int64_t>(6, m - row), columns, depth, alpha,
+                      pass == 0 ? beta : T{1});
       }
     }
   }
