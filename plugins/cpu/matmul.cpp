@@ -30,7 +30,13 @@ class MatmulKernel final : public Kernel {
         batch_(sdk::make_loop(sdk::Order::row_major, sdk::leading(op_.out.shape, 2),
                               c_.layout().strides, a_.layout().strides, b_.layout().strides)),
         epilogue_(c_.layout(), op_.bias ? &*op_.bias : nullptr, op_.activation) {
-    if (!uses_onednn_) return;
+    if (!uses_onednn_) {
+      const bool is_deep = batch_.count == 1 && op_.m <= 64 && op_.n >= 64 && op_.n <= op_.k &&
+                           c_.layout().strides.back() == 1;
+      depth_parts_ = is_deep ? std::clamp<std::int64_t>(op_.k / 256, 1, threads_) : 1;
+      partials_ = scratch_.reserve((depth_parts_ - 1) * op_.m * op_.n * sizeof(T));
+      return;
+    }
     const Team team(threads_);
     primitive_ = onednn::product(one_matrix(c_), one_matrix(a_), one_matrix(b_), scratch_);
     context.settings().log(
@@ -50,6 +56,9 @@ class MatmulKernel final : public Kernel {
 
     if (uses_onednn_ && alpha != 0) {
       multiply_by_onednn(data, sdk::pointer(launch.scratch), alpha, beta);
+    } else if (depth_parts_ > 1 && alpha != 0) {
+      multiply_in_layers(data, reinterpret_cast<T*>(sdk::pointer(launch.scratch) + partials_),
+                         alpha, beta);
     } else {
       multiply_in_tiles(data, alpha, beta);
     }
@@ -112,6 +121,34 @@ class MatmulKernel final : public Kernel {
     }
   }
 
+  /// With few rows, `b` is most of the data. Each thread takes a run of its rows, as element-wise
+  /// ops share it out, so that weights stay in the cache of the core that updates them.
+  void multiply_in_layers(const Operands& data, T* partials, T alpha, T beta) const {
+    const Vectors<T>& vectors = simd().of<T>();
+    const Matrix<T> c = matrix<T>(c_, data[0], 0);
+    const auto layer = [&](std::int64_t part) {
+      return Matrix<T>{partials + (part - 1) * op_.m * op_.n, op_.n, 1};
+    };
+    parallel_for(
+        threads_, depth_parts_, op_.m * op_.n * 64, [&](std::int64_t begin, std::int64_t end) {
+          for (std::int64_t part = begin; part < end; ++part) {
+            const std::int64_t start = op_.k * part / depth_parts_;
+            vectors.multiply(
+                part == 0 ? c : layer(part), matrix<const T>(a_, data[1], 0).from(0, start),
+                matrix<const T>(b_, data[2], 0).from(start, 0), op_.m, op_.n,
+                op_.k * (part + 1) / depth_parts_ - start, alpha, part == 0 ? beta : 0);
+          }
+        });
+    parallel_for(threads_, op_.m, op_.n * depth_parts_, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t row = begin; row < end; ++row) {
+        T* sums = c.from(row, 0).data;
+        for (std::int64_t part = 1; part < depth_parts_; ++part) {
+          vectors.map(Function::add, sums, sums, layer(part).from(row, 0).data, op_.n, 0, 0);
+        }
+      }
+    });
+  }
+
   /// How the output is cut changes no element's sum.
   void multiply_in_tiles(const Operands& data, T alpha, T beta) const {
     constexpr std::int64_t edge = 128;
@@ -143,6 +180,8 @@ class MatmulKernel final : public Kernel {
   Staged c_, a_, b_;
   sdk::Loop<3> batch_;
   Epilogue<T> epilogue_;
+  std::int64_t depth_parts_ = 1;
+  std::uint64_t partials_ = 0;
   std::unique_ptr<Primitive> primitive_;
 };
 

@@ -153,6 +153,8 @@ void large(Bench& bench) {
   check(bench, DType::f32, {130, 70}, {70, 150},
         {{Form::dense, Form::transposed, Form::transposed}, 0.5, 1, Dims{150}, Activation::gelu});
   check(bench, DType::f32, {3, 5000}, {5000, 5});
+  check(bench, DType::f32, {13, 601}, {601, 70});
+  check(bench, DType::f32, {13, 601}, {601, 70}, {.forms = Form::padded, .alpha = 2, .beta = -1});
 }
 
 void zero_alpha_ignores_the_factors(Bench& bench) {
