@@ -3,6 +3,7 @@
 #include <backplane/sdk/numbers.hpp>
 #include <cstring>
 
+#include "simd.hpp"
 #include "team.hpp"
 
 namespace backplane::cpu {
@@ -23,6 +24,8 @@ void convert(void* dst, std::int64_t dst_stride, const void* src, std::int64_t s
   } else if constexpr (std::is_same_v<To, Stored>) {
     std::memmove(to, from, count * sizeof(To));
   } else {
+    static const CastRun vectorised = simd().cast_run_for(dtype_of<To>, dtype_of<From>);
+    if (vectorised != nullptr) return vectorised(to, from, count);
     for (std::int64_t i = 0; i < count; ++i) to[i] = cast(from[i]);
   }
 }

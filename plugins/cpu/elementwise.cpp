@@ -22,6 +22,8 @@ Mapper<T>::Mapper(Function function, const Layout& out, const Layout& a, const L
     period_ = inner.size;
     loop_.axes[0] = {loop_.count, {inner.strides[0], inner.strides[1], 0}};
     loop_.rank = 1;
+  } else if (is_binary_ && loop_.rank == 1 && inner.strides[2] == 0) {
+    period_ = 1;
   }
 }
 
@@ -32,9 +34,10 @@ void Mapper<T>::map_part(std::byte* out, const std::byte* a, const std::byte* b,
   std::int64_t longest = tile_length;
   if (period_ > 0) {
     longest = std::min(tile_length / period_ * period_, end - begin);
-    const T* row = access_[2].read(b, 0, period_, tiles[0]);
-    for (std::int64_t at = 0; at < longest; at += period_)
-      std::copy_n(row, period_, tiles[2].data() + at);
+    T* rows = tiles[2].data();
+    std::copy_n(access_[2].read(b, 0, period_, tiles[0]), period_, rows);
+    for (std::int64_t at = period_; at < longest; at *= 2)
+      std::copy_n(rows, std::min(at, longest - at), rows + at);
   }
   loop_.for_each_run(begin, end, longest,
                      [&](const auto& offsets, std::int64_t, std::int64_t length) {
@@ -51,7 +54,7 @@ void Mapper<T>::map_part(std::byte* out, const std::byte* a, const std::byte* b,
 template <class T>
 void Mapper<T>::operator()(int threads, std::byte* out, const std::byte* a, const std::byte* b,
                            T alpha, T beta) const {
-  const std::int64_t unit = period_ > 0 ? period_ : 16;
+  const std::int64_t unit = period_ > 1 ? period_ : 16;
   const bool is_costly =
       function_ >= Function::exp && function_ <= Function::gelu_tanh && function_ != Function::relu;
   parallel_for(threads, (loop_.count + unit - 1) / unit, is_costly ? 8 * unit : unit,

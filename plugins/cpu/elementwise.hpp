@@ -25,8 +25,8 @@ class Mapper {
   bool is_binary_;
   sdk::Loop<3> loop_;
   std::array<RunAccess<T>, 3> access_;
-  /// Not 0 if `b` is one short row, repeated, as a bias is. A tile of such rows is mapped at a
-  /// time.
+  /// Not 0 if `b` is one short row or one element, repeated, as a bias is. A tile of such rows is
+  /// mapped at a time.
   std::int64_t period_ = 0;
 };
 

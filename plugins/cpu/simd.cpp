@@ -2,6 +2,8 @@
 #include "simd.hpp"
 
 #include <algorithm>
+#include <backplane/half.hpp>
+#include <backplane/sdk/numbers.hpp>
 #include <cmath>
 #include <limits>
 
@@ -13,6 +15,7 @@
 #include <hwy/contrib/math/math-inl.h>
 
 #include "simd_map-inl.hpp"
+#include "simd_cast-inl.hpp"
 #include "simd_multiply-inl.hpp"
 #include "simd_correlate-inl.hpp"
 #include "simd_pool-inl.hpp"
@@ -26,6 +29,7 @@ Simd make_simd() {
           hn::Lanes(hn::ScalableTag<float>()),
           {map<float>, fold<float>, multiply<float>},
           {map<double>, fold<double>, multiply<double>},
+          cast_run_for,
           pool,
           correlate};
 }

@@ -2,6 +2,7 @@
 /// as NumPy treats them. Nothing needs to be aligned, and an output may be an input.
 #pragma once
 
+#include <backplane/dtype.hpp>
 #include <backplane/op_table.hpp>
 #include <cstdint>
 #include <span>
@@ -67,6 +68,9 @@ struct Correlation {
   std::int64_t row_step, column_step;  ///< From one window to the next.
 };
 
+/// Casts `count` contiguous elements into memory that does not overlap them.
+using CastRun = void (*)(void* dst, const void* src, std::int64_t count);
+
 struct Simd {
   template <class T>
   const Vectors<T>& of() const {
@@ -81,6 +85,8 @@ struct Simd {
   std::size_t lanes;  ///< Of f32.
   Vectors<float> f32;
   Vectors<double> f64;
+  /// Null for a pair of dtypes that has no vector code.
+  CastRun (*cast_run_for)(DType to, DType from);
   /// Runs a pooling op on one image, with the op's operands in order.
   void (*pool)(OpId id, const PoolShape& shape, float* out, const float* first,
                const float* second);

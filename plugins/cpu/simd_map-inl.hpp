@@ -125,13 +125,19 @@ void map_with(T* out, const T* a, const T* b, std::int64_t count, T alpha, T bet
     const auto alphas = hn::Set(d, alpha);
     const auto betas = hn::Set(d, beta);
     const T* second = is_binary ? b : a;
-    std::int64_t i = 0;
-    for (; i + lanes <= count; i += lanes) {
-      hn::StoreU(apply<F>(d, hn::LoadU(d, a + i), hn::LoadU(d, second + i), alphas, betas), d,
-                 out + i);
+    if (count >= lanes) {
+      // The last vector may overlap the one before. It is read first, since `out` may be an input.
+      const std::int64_t last = count - lanes;
+      const auto tail =
+          apply<F>(d, hn::LoadU(d, a + last), hn::LoadU(d, second + last), alphas, betas);
+      for (std::int64_t i = 0; i < last; i += lanes) {
+        hn::StoreU(apply<F>(d, hn::LoadU(d, a + i), hn::LoadU(d, second + i), alphas, betas), d,
+                   out + i);
+      }
+      return hn::StoreU(tail, d, out + last);
     }
     const hn::CappedTag<T, 1> one;
-    for (; i < count; ++i) {
+    for (std::int64_t i = 0; i < count; ++i) {
       hn::StoreU(apply<F>(one, hn::LoadU(one, a + i), hn::LoadU(one, second + i),
                           hn::Set(one, alpha), hn::Set(one, beta)),
                  one, out + i);

@@ -32,9 +32,10 @@ HWY_INLINE void update_row(D d, T* out, std::int64_t stride, std::int64_t count,
     out[j * stride] = sums[j] + (beta == 0 ? 0 : beta * out[j * stride]);
 }
 
-/// Up to six rows of `a` times a panel that is two vectors wide, which fills 16 registers.
-template <class D, class T>
-HWY_INLINE void multiply_rows(D d, Matrix<T> c, Matrix<const T> a, const T* panel,
+/// Up to `Rows` rows of `a` times a panel that is two vectors wide; six rows fill 16 registers.
+/// `Packs`: the panel is read from `b` and stored on the way, which hides the wait for memory.
+template <int Rows, bool Packs, class D, class T>
+HWY_INLINE void multiply_rows(D d, Matrix<T> c, Matrix<const T> a, Matrix<const T> b, T* panel,
                               std::int64_t rows, std::int64_t columns, std::int64_t depth, T alpha,
                               T beta) {
   const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
@@ -48,14 +49,22 @@ HWY_INLINE void multiply_rows(D d, Matrix<T> c, Matrix<const T> a, const T* pane
   std::int64_t at = 0;
   for (const T* end = panel + 2 * lanes * depth; panel != end;
        panel += 2 * lanes, at += a.column_stride) {
-    const auto left = hn::Load(d, panel);
-    const auto right = hn::Load(d, panel + lanes);
+    const auto left = hn::LoadU(d, Packs ? b.data : panel);
+    const auto right = hn::LoadU(d, (Packs ? b.data : panel) + lanes);
+    if constexpr (Packs) {
+      hn::Store(left, d, panel);
+      hn::Store(right, d, panel + lanes);
+      __builtin_prefetch(b.data + 2 * lanes, 0, 2);  // The next panel.
+      b.data += b.row_stride;
+    }
     multiply_pair(d, from[0][at], left, right, left0, right0);
     multiply_pair(d, from[1][at], left, right, left1, right1);
     multiply_pair(d, from[2][at], left, right, left2, right2);
     multiply_pair(d, from[3][at], left, right, left3, right3);
-    multiply_pair(d, from[4][at], left, right, left4, right4);
-    multiply_pair(d, from[5][at], left, right, left5, right5);
+    if constexpr (Rows > 4) {
+      multiply_pair(d, from[4][at], left, right, left4, right4);
+      multiply_pair(d, from[5][at], left, right, left5, right5);
+    }
   }
   update_row(d, c.data, c.column_stride, columns, left0, right0, alpha, beta);
   if (rows > 1)
@@ -64,9 +73,9 @@ HWY_INLINE void multiply_rows(D d, Matrix<T> c, Matrix<const T> a, const T* pane
     update_row(d, c.data + 2 * c.row_stride, c.column_stride, columns, left2, right2, alpha, beta);
   if (rows > 3)
     update_row(d, c.data + 3 * c.row_stride, c.column_stride, columns, left3, right3, alpha, beta);
-  if (rows > 4)
+  if (Rows > 4 && rows > 4)
     update_row(d, c.data + 4 * c.row_stride, c.column_stride, columns, left4, right4, alpha, beta);
-  if (rows > 5)
+  if (Rows > 4 && rows > 5)
     update_row(d, c.data + 5 * c.row_stride, c.column_stride, columns, left5, right5, alpha, beta);
 }
 
@@ -76,15 +85,8 @@ HWY_INLINE void pack_panel(D d, T* panel, Matrix<const T> b, std::int64_t depth,
                            std::int64_t columns) {
   const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
   if (columns < 2 * lanes) std::fill_n(panel, depth * 2 * lanes, 0);
-  for (std::int64_t i = 0; i < depth; ++i, panel += 2 * lanes) {
-    const T* from = b.data + i * b.row_stride;
-    if (columns == 2 * lanes && b.column_stride == 1) {
-      hn::Store(hn::LoadU(d, from), d, panel);
-      hn::Store(hn::LoadU(d, from + lanes), d, panel + lanes);
-      __builtin_prefetch(from + 2 * lanes, 0, 2);  // The next panel.
-    } else {
-      for (std::int64_t j = 0; j < columns; ++j) panel[j] = from[j * b.column_stride];
-    }
+  for (std::int64_t j = 0; j < columns; ++j) {
+    for (std::int64_t i = 0; i < depth; ++i) panel[i * 2 * lanes + j] = *b.from(i, j).data;
   }
 }
 
@@ -102,11 +104,23 @@ void multiply(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, std::int64_t m,
     const std::int64_t depth = k * (pass + 1) / passes - start;
     for (std::int64_t column = 0; column < n; column += width) {
       const std::int64_t columns = std::min(width, n - column);
-      pack_panel(d, panel.data(), b.from(start, column), depth, columns);
-      for (std::int64_t row = 0; row < m; row += 6) {
-        multiply_rows(d, c.from(row, column), a.from(row, start), panel.data(),
-                      std::min<std::int64_t>(6, m - row), columns, depth, alpha,
-                      pass == 0 ? beta : T{1});
+      const Matrix<const T> source = b.from(start, column);
+      const T keep = pass == 0 ? beta : T{1};
+      const bool packs_on_the_way = columns == width && b.column_stride == 1;
+      if (!packs_on_the_way) pack_panel(d, panel.data(), source, depth, columns);
+      for (std::int64_t row = 0, rows = 0; row < m; row += rows) {
+        // Eight rows are better cut into fours than into six and two.
+        rows = m - row == 8 || m - row == 7 ? 4 : std::min<std::int64_t>(6, m - row);
+        if (row == 0 && packs_on_the_way) {
+          multiply_rows<6, true>(d, c.from(row, column), a.from(row, start), source, panel.data(),
+                                 rows, columns, depth, alpha, keep);
+        } else if (rows > 4) {
+          multiply_rows<6, false>(d, c.from(row, column), a.from(row, start), source, panel.data(),
+                                  rows, columns, depth, alpha, keep);
+        } else {
+          multiply_rows<4, false>(d, c.from(row, column), a.from(row, start), source, panel.data(),
+                                  rows, columns, depth, alpha, keep);
+        }
       }
     }
   }

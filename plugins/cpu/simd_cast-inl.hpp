@@ -1,0 +1,31 @@
+/// Casts of contiguous elements to and from f32, which the compiler turns into vector code.
+/// simd.cpp includes it once for each instruction set.
+
+HWY_BEFORE_NAMESPACE();
+namespace backplane::cpu::HWY_NAMESPACE {
+
+template <class To, class From>
+void cast_run(void* dst, const void* src, std::int64_t count) {
+  auto* HWY_RESTRICT to = static_cast<To*>(dst);
+  const auto* HWY_RESTRICT from = static_cast<const From*>(src);
+  for (std::int64_t i = 0; i < count; ++i) to[i] = sdk::cast<To>(from[i]);
+}
+
+inline CastRun cast_run_for(DType to, DType from) {
+  if (from == DType::f32 && to == DType::f16) return cast_run<Half, float>;
+  if (from == DType::f32 && to == DType::bf16) return cast_run<BFloat16, float>;
+  if (from == DType::f32 && to == DType::f64) return cast_run<double, float>;
+  if (to != DType::f32) return nullptr;
+  switch (from) {
+    case DType::f16: return cast_run<float, Half>;
+    case DType::bf16: return cast_run<float, BFloat16>;
+    case DType::f64: return cast_run<float, double>;
+    case DType::i8: return cast_run<float, std::int8_t>;
+    case DType::u8: return cast_run<float, std::uint8_t>;
+    case DType::i32: return cast_run<float, std::int32_t>;
+    default: return nullptr;
+  }
+}
+
+}  // namespace backplane::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
