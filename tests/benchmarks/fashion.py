@@ -1,7 +1,7 @@
 """Times a Fashion-MNIST epoch of backplane-fashion beside PyTorch eager, in turns.
 
-Run it with a Python that has PyTorch. Each side's figure is the median over the rounds of its last
-epoch, and PyTorch is given the faster of its two layouts.
+Run it with a Python that has PyTorch. Each side's figure is the median of all its epochs but each
+run's first, and PyTorch is given the faster of its two layouts.
 """
 
 import argparse
@@ -21,6 +21,7 @@ def train(command: list[str]) -> Any:
 
 def compare(model: str, args: argparse.Namespace, config: Path) -> None:
     common = ["--model", model, "--device", args.device, "--seed", "1", "--data", args.data]
+    common += ["--epochs", str(args.epochs)]
     torch = [sys.executable, str(Path(__file__).with_name("torch_fashion.py")), *common]
     torch += ["--threads", str(args.threads)]
     sides = {
@@ -33,13 +34,13 @@ def compare(model: str, args: argparse.Namespace, config: Path) -> None:
     rounds = [{name: train(command) for name, command in sides.items()} for _ in range(args.rounds)]
     seconds = {}
     for name in sides:
-        each = [results[name]["epochs"][-1]["seconds"] for results in rounds]
+        each = [epoch["seconds"] for results in rounds for epoch in results[name]["epochs"][1:]]
         seconds[name] = statistics.median(each)
         last = rounds[-1][name]
         detail = f"{last['fallbacks']} fallbacks" if name == "Backplane" else last["version"]
         print(
             f"{model} {name:23} {seconds[name]:7.3f} s ({min(each):.3f} to {max(each):.3f}),"
-            f" accuracy {last['epochs'][-1]['test_accuracy']:.1%}, {detail}"
+            f" second epoch's accuracy {last['epochs'][1]['test_accuracy']:.1%}, {detail}"
         )
     ours = seconds.pop("Backplane")
     print(f"{model} Backplane is {min(seconds.values()) / ours:.2f}x as fast", flush=True)
@@ -52,6 +53,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=["mlp", "cnn"], default=["mlp", "cnn"])
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--epochs", type=int, choices=range(2, 100), default=2, metavar="N")
     parser.add_argument("--data", default="/usr/share/datasets/fashion-mnist")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
