@@ -3,18 +3,40 @@ find_package(Boost 1.74 REQUIRED CONFIG)
 find_package(spdlog REQUIRED)
 find_package(tomlplusplus REQUIRED)
 
-add_library(backplane SHARED
-  src/config/config.cpp
+# What the probe shares with the library, so that it does with a plugin just what the host will.
+add_library(backplane_loading OBJECT
   src/config/selector.cpp
+  src/core/log.cpp
+  src/core/process.cpp
+  src/core/text.cpp
+  src/device/abi_call.cpp
+  src/registry/device_list.cpp
+  src/registry/library_file.cpp
+  src/registry/plugin.cpp)
+target_compile_features(backplane_loading PUBLIC cxx_std_20)
+target_include_directories(backplane_loading PUBLIC include src)
+# Boost, spdlog and toml++ are compiled in from their headers, and the version script hides them:
+# a host may use other versions, or have none.
+target_include_directories(backplane_loading SYSTEM PRIVATE
+  $<TARGET_PROPERTY:spdlog::spdlog,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(backplane_loading PRIVATE BOOST_DLL_USE_STD_FS FMT_HEADER_ONLY)
+target_link_libraries(backplane_loading PUBLIC Boost::headers Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(backplane_loading PROPERTIES
+  POSITION_INDEPENDENT_CODE ON UNITY_BUILD ${BACKPLANE_UNITY_BUILD})
+
+add_executable(backplane_probe src/probe/main.cpp)
+target_link_libraries(backplane_probe PRIVATE backplane_loading)
+set_target_properties(backplane_probe PROPERTIES
+  OUTPUT_NAME backplane-probe RUNTIME_OUTPUT_DIRECTORY ${BACKPLANE_PLUGIN_OUTPUT_DIRECTORY})
+
+add_library(backplane SHARED
+  $<TARGET_OBJECTS:backplane_loading>
+  src/config/config.cpp
   src/config/settings.cpp
   src/config/size.cpp
   src/config/source_text.cpp
   src/config/toml_reader.cpp
-  src/core/log.cpp
   src/core/object.cpp
-  src/core/process.cpp
-  src/core/text.cpp
-  src/device/abi_call.cpp
   src/device/device.cpp
   src/device/device_state.cpp
   src/device/open_devices.cpp
@@ -28,15 +50,17 @@ add_library(backplane SHARED
   src/memory/tensor.cpp
   src/memory/views.cpp
   src/ops/fallback.cpp
+  src/ops/named_op.cpp
   src/ops/plan.cpp
   src/ops/run.cpp
   src/ops/signature.cpp
   src/ops/tensor_transfer.cpp
   src/ops/validate.cpp
+  src/ops/vendor_op.cpp
   src/registry/backend_options.cpp
   src/registry/catalog.cpp
   src/registry/discovery.cpp
-  src/registry/plugin.cpp
+  src/registry/probe.cpp
   src/registry/registry.cpp
   src/registry/selection.cpp
   src/stream/event.cpp
@@ -55,12 +79,9 @@ target_include_directories(backplane
          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE src)
 
-# Boost, spdlog and toml++ are compiled in from their headers, and the version script hides them:
-# a host may use other versions, or have none.
 target_include_directories(backplane SYSTEM PRIVATE
-  $<TARGET_PROPERTY:spdlog::spdlog,INTERFACE_INCLUDE_DIRECTORIES>
   $<TARGET_PROPERTY:tomlplusplus::tomlplusplus,INTERFACE_INCLUDE_DIRECTORIES>)
-target_compile_definitions(backplane PRIVATE BOOST_DLL_USE_STD_FS FMT_HEADER_ONLY)
+add_dependencies(backplane backplane_probe)
 target_link_libraries(backplane PRIVATE Boost::headers Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(backplane PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/backplane.map"
@@ -82,4 +103,5 @@ set_source_files_properties(src/config/toml_reader.cpp src/core/log.cpp PROPERTI
   SKIP_UNITY_BUILD_INCLUSION ON)
 
 install(TARGETS backplane EXPORT BackplaneTargets)
+install(TARGETS backplane_probe DESTINATION ${CMAKE_INSTALL_LIBDIR}/backplane)
 install(DIRECTORY include/ TYPE INCLUDE)

@@ -49,9 +49,22 @@ class InstallTest(ProgramTest):
         answer = self.run_program(link, "explain", status=1).stdout
         self.assertIn(f"looked for libbackplane_cpu.so in {prefix}/{LIBDIR}/backplane", answer)
 
+    def test_a_probe_that_cannot_start_is_a_reason_and_the_cpu_works_on(self):
+        prefix = self.install_and_move()
+        (prefix / LIBDIR / "backplane/backplane-probe").unlink()
+        answer = self.run_program(
+            prefix / "bin/backplane",
+            "explain",
+            "toy,cpu",
+            BACKPLANE_PLUGIN_PATH=BUILD / "tests/plugins",
+        ).stdout
+        self.assertRegex(
+            answer, "Selected: cpu:0(?s:.*)backplane-probe.*cannot start.*plugins.trusted"
+        )
+
     def test_only_the_public_api_is_exported_and_no_test_file_is_installed(self):
         prefix = self.install_and_move()
-        for plugin in (prefix / LIBDIR / "backplane").iterdir():
+        for plugin in (prefix / LIBDIR / "backplane").glob("lib*"):
             self.assertRegex(plugin.name, r"^libbackplane_(cpu|cuda)\.so$")
             self.assertEqual(self.exports(plugin), ["backplane_plugin_entry"])
             self.assertNotRegex(self.run_program("ldd", plugin).stdout, "libbackplane|libcu")

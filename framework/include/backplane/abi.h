@@ -175,7 +175,8 @@ typedef struct bp_attribute {
 
 enum { BP_OP_ALLOW_TF32 = 1 }; /* permissions, which a backend is free to ignore */
 
-/* A standard op arrives validated, with a first output that is not empty. */
+/* A standard op arrives validated, with a first output that is not empty. An op of the backend's
+ * own is named "<backend>.<op>", and arrives as the host called it: check it yourself. */
 typedef struct bp_op {
   size_t struct_size;
   const char* name;

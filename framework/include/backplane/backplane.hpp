@@ -3,5 +3,6 @@
 
 #include <backplane/half.hpp>
 #include <backplane/log.hpp>
+#include <backplane/named_op.hpp>
 #include <backplane/ops.hpp>
 #include <backplane/registry.hpp>

@@ -18,6 +18,8 @@ DeviceState::DeviceState(DevicePlan plan)
       host_memory_(host_source()),
       plans_(std::make_unique<PlanCache>()),
       random_{plan_.option.seed.value_or(0), 0} {
+  const auto option = plan_.option.options.find("tensor_cores");
+  tensor_cores = option != plan_.option.options.end() && option->second == "true";
   add_open_device(*this);
 }
 

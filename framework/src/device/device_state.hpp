@@ -70,6 +70,7 @@ class DeviceState final : public Object {
 
   Explanation explanation;  ///< Set before any handle is given out.
   std::atomic<std::uint64_t> fallback_count{0};
+  std::atomic<bool> tensor_cores{false};  ///< Whether f32 products may be rounded to TF32.
 
  private:
   void dispose() noexcept override;

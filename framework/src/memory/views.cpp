@@ -77,6 +77,14 @@ std::optional<Layout> broadcast_to(const Layout& layout, const Dims& shape) {
   return result;
 }
 
+bool is_same_view(const Layout& a, const Layout& b) {
+  if (a.dtype != b.dtype || a.shape != b.shape) return false;
+  for (std::size_t i = 0; i < a.rank(); ++i) {
+    if (a.shape[i] > 1 && a.strides[i] != b.strides[i]) return false;
+  }
+  return true;
+}
+
 bool overlap(const Layout& a, std::uint64_t a_start, const Layout& b, std::uint64_t b_start) {
   if (a.count() == 0 || b.count() == 0) return false;
   if (a_start + a.extent() <= b_start || b_start + b.extent() <= a_start) return false;

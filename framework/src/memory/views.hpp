@@ -17,6 +17,9 @@ inline Layout dense_like(const Layout& layout) {
   return {layout.dtype, layout.shape, dense_strides(layout.shape)};
 }
 
+/// Whether they put the same elements in the same places.
+bool is_same_view(const Layout& a, const Layout& b);
+
 /// Whether a view at byte `a_start` and one at `b_start` share a byte. It errs towards yes, for
 /// views so tangled that a short search cannot tell.
 bool overlap(const Layout& a, std::uint64_t a_start, const Layout& b, std::uint64_t b_start);

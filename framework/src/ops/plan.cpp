@@ -9,16 +9,6 @@
 namespace backplane::detail {
 namespace {
 
-/// The most that a backend is told of; more would only multiply kernels.
-std::uint64_t full_alignment(const DeviceState& device) {
-  return std::min<std::uint64_t>(device.info().alignment, 256);
-}
-
-std::uint32_t alignment_of(const DeviceState& device, const Region& region) {
-  const std::uint64_t bits = device.position(region) | full_alignment(device);
-  return static_cast<std::uint32_t>(bits & ~(bits - 1));
-}
-
 /// Everything of a call that validation or a kernel can depend on.
 class Key {
  public:
@@ -61,14 +51,6 @@ class Key {
       words_;
   std::size_t size_ = 0;
 };
-
-bool is_same_view(const Layout& a, const Layout& b) {
-  if (a.dtype != b.dtype || a.shape != b.shape) return false;
-  for (std::size_t i = 0; i < a.rank(); ++i) {
-    if (a.shape[i] > 1 && a.strides[i] != b.strides[i]) return false;
-  }
-  return true;
-}
 
 void check_aliasing(const DeviceState& device, const Call& call, Signature& op) {
   const bool only_first_input = op.id == OpId::layer_norm || op.id == OpId::softmax_cross_entropy;
@@ -121,11 +103,8 @@ Signature checked_signature(const DeviceState& device, const Call& call) {
 
 /// Null if the backend declines.
 Ref<SharedKernel> offer(DeviceState& device, const Signature& op, std::string& reason) {
-  const auto& options = device.plan().option.options;
-  const auto tensor_cores = options.find("tensor_cores");
   try {
-    return prepare(device.context(), op,
-                   tensor_cores != options.end() && tensor_cores->second == "true");
+    return prepare(device.context(), op, device.tensor_cores);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unsupported) throw;
     if (reason.empty()) reason = error.what();

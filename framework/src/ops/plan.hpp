@@ -2,11 +2,20 @@
 
 #include <backplane/op_call.hpp>
 
+#include "device/device_state.hpp"
 #include "ops/signature.hpp"
 
 namespace backplane::detail {
 
-class DeviceState;
+/// The most that a backend is told of; more would only multiply kernels.
+inline std::uint64_t full_alignment(const DeviceState& device) {
+  return std::min<std::uint64_t>(device.info().alignment, 256);
+}
+
+inline std::uint32_t alignment_of(const DeviceState& device, const Region& region) {
+  const std::uint64_t bits = device.position(region) | full_alignment(device);
+  return static_cast<std::uint32_t>(bits & ~(bits - 1));
+}
 
 /// One call of an op, as the host made it, less its scalars. It borrows what it points to.
 struct Call {

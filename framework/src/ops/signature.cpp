@@ -44,6 +44,18 @@ std::string to_string(const Signature& signature) {
   return cat(spec_of(signature.id).name, "(", join(parts), ")");
 }
 
+bp_operand to_abi(const Signature::Operand& operand) {
+  const Layout& layout = operand.layout;
+  const auto dtype = static_cast<unsigned>(layout.dtype);
+  return {sizeof(bp_operand),
+          {static_cast<std::uint8_t>(dtype >> 8), static_cast<std::uint8_t>(dtype), 1},
+          static_cast<std::int32_t>(layout.rank()),
+          layout.shape.data(),
+          layout.strides.data(),
+          operand.alignment,
+          operand.aliases};
+}
+
 Ref<SharedKernel> prepare(DeviceContext& context, const Signature& signature, bool allow_tf32) {
   const OpSpec& spec = spec_of(signature.id);
   PerOperand<bp_operand> operands{};
@@ -52,15 +64,7 @@ Ref<SharedKernel> prepare(DeviceContext& context, const Signature& signature, bo
   std::size_t inputs = 0;
   for (std::size_t i = 0; i < max_operands; ++i) {
     if (!signature.operands[i]) continue;
-    const auto& [layout, alignment, aliases] = *signature.operands[i];
-    const auto dtype = static_cast<unsigned>(layout.dtype);
-    operands[i] = {sizeof(bp_operand),
-                   {static_cast<std::uint8_t>(dtype >> 8), static_cast<std::uint8_t>(dtype), 1},
-                   static_cast<std::int32_t>(layout.rank()),
-                   layout.shape.data(),
-                   layout.strides.data(),
-                   alignment,
-                   aliases};
+    operands[i] = to_abi(*signature.operands[i]);
     operand_list[i] = &operands[i];
     if (i < max_outputs) {
       outputs = i + 1;

@@ -38,6 +38,8 @@ AttributeValues complete_attributes(OpId id, std::span<const std::int64_t> given
 /// Such as "add(out: f32[2, 3], a: f32[2, 3], b: f32[3])".
 std::string to_string(const Signature& signature);
 
+/// It borrows the shape and the strides.
+bp_operand to_abi(const Signature::Operand& operand);
 /// Asks a backend for a kernel. Throws `unsupported` if it declines.
 Ref<SharedKernel> prepare(DeviceContext& context, const Signature& signature, bool allow_tf32);
 

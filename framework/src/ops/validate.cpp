@@ -308,6 +308,18 @@ void normalise_fill(DType dtype, bp_scalar& scalar) {
 
 void normalise(Signature& signature, const Dims& axes) { Rules(signature, axes).apply(); }
 
+void check_op_name(std::string_view name) {
+  constexpr std::string_view letters =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.";
+  const std::size_t dot = name.find('.');
+  if (name.find_first_not_of(letters) != std::string_view::npos || dot == std::string_view::npos ||
+      dot == 0 || name.ends_with('.')) {
+    refuse(quote(name),
+           " cannot name an op: give a prefix, a dot and a name, as in \"acme.fft\", in letters, "
+           "digits and underscores");
+  }
+}
+
 void normalise_scalars(OpId id, DType dtype, std::span<bp_scalar> scalars) {
   if (id == OpId::fill) return normalise_fill(dtype, scalars[0]);
   for (bp_scalar& scalar : scalars) {

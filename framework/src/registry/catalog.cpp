@@ -1,71 +1,15 @@
 #include "registry/catalog.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
 
 #include "core/log.hpp"
 #include "core/process.hpp"
-#include "device/abi_call.hpp"
 #include "registry/backend_options.hpp"
+#include "registry/device_list.hpp"
 #include "registry/discovery.hpp"
+#include "registry/probe.hpp"
 
 namespace backplane::detail {
-namespace {
-
-std::string text_of(const char* text) { return text == nullptr ? "" : text; }
-
-void add_device(void* list, const bp_device_info* given) {
-  if (given == nullptr) return;
-  const bp_device_info raw = read_struct(*given);
-  const auto type = static_cast<DeviceType>(raw.type);
-  const auto has = [&](std::uint32_t flag) { return (raw.flags & flag) != 0; };
-  DeviceInfo info{.name = text_of(raw.name),
-                  .uuid = text_of(raw.uuid),
-                  .type = to_string(type) == "Custom" ? DeviceType::Custom : type,
-                  .kind = BP_HAS(bp_device_info, given, kind) &&
-                                  (raw.kind == BP_KIND_CPU || raw.kind == BP_KIND_GPU)
-                              ? static_cast<DeviceKind>(raw.kind)
-                              : DeviceKind::accelerator,
-                  .memory_total = raw.memory_total,
-                  .alignment = raw.alignment == 0 ? 256 : raw.alignment,
-                  .max_allocation = raw.max_allocation,
-                  .queue_count = std::max(raw.queue_count, 1U),
-                  .simulated = has(BP_DEVICE_SIMULATED),
-                  .splits_blocks = has(BP_DEVICE_SPLITS_BLOCKS),
-                  .has_pointers = has(BP_DEVICE_HAS_POINTERS | BP_DEVICE_HOST_ADDRESSABLE),
-                  .host_addressable = has(BP_DEVICE_HOST_ADDRESSABLE),
-                  .thread_safe = has(BP_DEVICE_THREAD_SAFE)};
-  // Any element must be able to start a buffer.
-  if (std::has_single_bit(info.alignment))
-    info.alignment = std::max<std::uint64_t>(info.alignment, 8);
-  for (std::size_t i = 0; raw.properties != nullptr && i < raw.property_count; ++i) {
-    info.properties.emplace_back(text_of(raw.properties[i].name), text_of(raw.properties[i].value));
-  }
-  static_cast<std::vector<DeviceInfo>*>(list)->push_back(std::move(info));
-}
-
-std::optional<Error> ask_for_devices(const Plugin& plugin, const Strings& values,
-                                     std::vector<DeviceInfo>& infos) {
-  const CallSettings settings(values);
-  CallError error;
-  try {
-    const bp_code code = plugin.table.list_devices(settings.get(), add_device, &infos, error.get());
-    if (code != BP_OK) return error.to_error(code);
-  } catch (...) {
-    return Error(ErrorCode::failed, "its list_devices let an exception cross the C boundary");
-  }
-  if (infos.empty()) return Error(ErrorCode::unavailable, "it found no device");
-  for (const DeviceInfo& info : infos) {
-    if (!std::has_single_bit(info.alignment) || info.alignment > 1 << 21) {
-      return Error(ErrorCode::failed,
-                   cat("its alignment of ", info.alignment, " is not a power of two up to 2 MiB"));
-    }
-  }
-  return std::nullopt;
-}
-
-}  // namespace
 
 Scope::Scope(Settings merged) : settings(std::move(merged)), folders(plugin_folders(settings)) {
   for (const auto& folder : folders) {
@@ -73,9 +17,17 @@ Scope::Scope(Settings merged) : settings(std::move(merged)), folders(plugin_fold
   }
 }
 
+namespace {
+
+bool is_listed(const Scope& scope, const char* key, const std::string& name) {
+  const auto* names = scope.settings.get<Strings>(key);
+  return names != nullptr && std::find(names->begin(), names->end(), name) != names->end();
+}
+
+}  // namespace
+
 bool is_denied(const Scope& scope, const std::string& name) {
-  const auto* denied = scope.settings.get<Strings>("plugins.deny");
-  return denied != nullptr && std::find(denied->begin(), denied->end(), name) != denied->end();
+  return is_listed(scope, "plugins.deny", name);
 }
 
 RegistryState::RegistryState(const ConfigData& config) : profiles_(config.profiles) {
@@ -118,6 +70,19 @@ void RegistryState::add(BackendEntry entry) {
   added_.push_back(std::move(entry));
 }
 
+std::string RegistryState::probe(const Scope& scope, const std::filesystem::path& file,
+                                 const ProbeRequest& request, const std::string& name) {
+  const std::string known_as = name.empty() ? plugin_name(file).value_or("") : name;
+  if (is_listed(scope, "plugins.trusted", known_as) || is_own_plugin(file)) return {};
+  const auto* limit = scope.settings.get<double>("plugins.probe_timeout");
+  const double seconds = limit != nullptr ? *limit : 10;
+  std::unique_lock lock(process_mutex());
+  Probed& probed = probed_[{file, request, seconds}];
+  lock.unlock();
+  std::call_once(probed.flag, [&] { probed.fault = run_probe(file, request, seconds); });
+  return probed.fault;
+}
+
 Listing RegistryState::list(const Scope& scope, const BackendEntry& entry,
                             const std::map<std::string, std::string>& overrides) {
   Listing listing;
@@ -136,6 +101,13 @@ Listing RegistryState::list(const Scope& scope, const BackendEntry& entry,
     info.reason = "it is denied by plugins.deny at " + scope.settings.at("plugins.deny").origin;
     return listing;
   }
+  const Settings table = scope.settings.under(cat("backend.", entry.name, "."));
+  if (entry.plugin == nullptr) {
+    // Values can be checked only against a loaded plugin. With none given, one probe does both.
+    const bool has_defaults = overrides.empty() && table.size() == table.count("memory_limit");
+    const std::string fault = probe(scope, entry.path, {has_defaults});
+    if (!fault.empty()) return broken(fault);
+  }
   const Plugin& plugin = entry.plugin != nullptr ? *entry.plugin : Plugin::load(entry.path);
   if (!plugin.fault.empty()) return broken(plugin.fault);
   if (entry.name != plugin.table.name) {
@@ -147,8 +119,14 @@ Listing RegistryState::list(const Scope& scope, const BackendEntry& entry,
         {spec.name, std::string(option_type_name(spec.type)), spec.default_value, spec.help});
   }
   listing.plugin = &plugin;
-  listing.option_values =
-      resolve_options(plugin, scope.settings.under(cat("backend.", entry.name, ".")), overrides);
+  listing.option_values = resolve_options(plugin, table, overrides);
+  if (!entry.path.empty()) {
+    const Strings& values = listing.option_values;
+    const bool has_defaults = values == resolve_options(plugin, {}, {});
+    const std::string fault =
+        probe(scope, entry.path, {true, has_defaults ? Strings() : values}, entry.name);
+    if (!fault.empty()) return broken(fault);
+  }
 
   std::unique_lock lock(process_mutex());
   Devices& devices = devices_[{&plugin, listing.option_values}];

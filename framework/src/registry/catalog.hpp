@@ -7,6 +7,7 @@
 
 #include "config/settings.hpp"
 #include "registry/plugin.hpp"
+#include "registry/probe.hpp"
 
 namespace backplane::detail {
 
@@ -52,6 +53,10 @@ class RegistryState {
   /// Throws `invalid_config` for a wrong option.
   Listing list(const Scope& scope, const BackendEntry& entry,
                const std::map<std::string, std::string>& overrides = {});
+  /// Has the probe try a file once, unless it is trusted under `name`, or else its file's name.
+  /// Gives why the host must not do the same; empty if it may.
+  std::string probe(const Scope& scope, const std::filesystem::path& file,
+                    const ProbeRequest& request, const std::string& name = {});
   /// Warns, once, of the tables in the config for backends that are not installed.
   void check_tables(const Scope& scope) const;
 
@@ -61,12 +66,17 @@ class RegistryState {
     std::vector<DeviceInfo> infos;
     std::optional<Error> refusal;
   };
+  struct Probed {
+    std::once_flag flag;
+    std::string fault;
+  };
 
   std::map<std::string, Settings> profiles_;
   std::map<std::string, Scope, std::less<>> scopes_;
   // Under `process_mutex`, so that a forked child can use the registry.
   std::vector<BackendEntry> added_;
   std::map<std::pair<const Plugin*, Strings>, Devices> devices_;
+  std::map<std::tuple<std::filesystem::path, ProbeRequest, double>, Probed> probed_;
 };
 
 bool is_denied(const Scope& scope, const std::string& name);

@@ -21,6 +21,10 @@ fs::path resolved(const fs::path& path) {
 }
 
 /// Found as the library loads, since its path may be relative to that moment's working directory.
+[[gnu::constructor]] void find_own_folder() { own_folder(); }
+
+}  // namespace
+
 const fs::path& own_folder() {
   static const auto* const folder = [] {
     Dl_info info{};
@@ -30,9 +34,11 @@ const fs::path& own_folder() {
   return *folder;
 }
 
-[[gnu::constructor]] void find_own_folder() { own_folder(); }
-
-}  // namespace
+bool is_own_plugin(const fs::path& file) {
+  const auto name = plugin_name(file);
+  return (name == "cpu" || name == "cuda") &&
+         resolved(file.parent_path()) == resolved(own_folder());
+}
 
 std::vector<fs::path> plugin_folders(const Settings& settings) {
   Strings given;

@@ -9,6 +9,11 @@
 
 namespace backplane::detail {
 
+/// `backplane/` beside libbackplane.
+const std::filesystem::path& own_folder();
+/// Whether it is the `cpu` or `cuda` plugin that came with this Backplane.
+bool is_own_plugin(const std::filesystem::path& file);
+
 /// The config's folders, then BACKPLANE_PLUGIN_PATH's, then the one beside libbackplane.
 std::vector<std::filesystem::path> plugin_folders(const Settings& settings);
 

@@ -11,6 +11,7 @@
 #include "core/log.hpp"
 #include "core/process.hpp"
 #include "device/abi_call.hpp"
+#include "registry/library_file.hpp"
 
 namespace backplane::detail {
 namespace {
@@ -84,6 +85,7 @@ void read_table(Plugin& plugin, const bp_backend* given) {
 const bp_backend* enter(const std::filesystem::path& file) {
   namespace dll = boost::dll;
   log(LogLevel::debug, "loading ", file.native());
+  check_library_file(file);
   // It stays mapped for good: a plugin's threads and thread-local objects may outlive any owner.
   const auto mode = dll::load_mode::rtld_now | dll::load_mode::rtld_local |
                     static_cast<dll::load_mode::type>(RTLD_NODELETE);

@@ -103,10 +103,13 @@ std::vector<std::filesystem::path> Registry::search_path(std::string_view profil
 }
 
 std::string Registry::load(const std::filesystem::path& file) {
+  if (file.empty()) fail(ErrorCode::invalid_argument, "cannot load a plugin from an empty path");
   const std::string shown = escape(file.native());
   if (const auto name = detail::plugin_name(file); name && is_denied(state_->scope({}), *name)) {
     fail(ErrorCode::unavailable, "cannot load ", shown, ": it is denied by plugins.deny");
   }
+  const std::string fault = state_->probe(state_->scope({}), std::filesystem::absolute(file), {});
+  if (!fault.empty()) fail(ErrorCode::unusable, "cannot load ", shown, ": ", fault);
   const Plugin& plugin = Plugin::load(file);
   if (!plugin.fault.empty()) fail(ErrorCode::unusable, "cannot load ", shown, ": ", plugin.fault);
   std::error_code ignored;

@@ -76,6 +76,12 @@ struct Launch {
   Address scratch{};
 };
 
+/// Calls to the backend that take more than a `Launch` has room for. It lives until they have
+/// ended.
+struct Work : Object {
+  virtual void run(bp_queue queue) = 0;
+};
+
 /// Host code, run when the work before it has ended.
 struct Task {
   std::function<void()> body;
@@ -94,7 +100,7 @@ struct Record {
   Ref<Marker> marker;
 };
 
-using Action = std::variant<Copy, PeerCopy, Fill, Launch, Task, Wait, Record>;
+using Action = std::variant<Copy, PeerCopy, Fill, Launch, Ref<Work>, Task, Wait, Record>;
 
 struct Command {
   Action action;

@@ -73,6 +73,9 @@ void StreamState::perform(Action& action) {
       kept_.emplace_back(launch->kernel);
     }
     launch->run(queue);
+  } else if (auto* work = std::get_if<Ref<Work>>(&action)) {
+    if (queue_ != nullptr) kept_.emplace_back(*work);
+    (*work)->run(queue);
   } else if (auto* copy = std::get_if<Copy>(&action)) {
     context_.copy(queue, copy->direction, copy->dst, copy->src, copy->bytes);
   } else if (auto* fill = std::get_if<Fill>(&action)) {

@@ -66,7 +66,7 @@ struct Marker final : Object {
   // Under the stream's lock, and fixed once it is finished.
   Failure failure;
   std::vector<Dependency> waited_for;  ///< By the backend, since the marker before.
-  std::vector<Ref<Object>> kept;       ///< Kernels launched since the marker before.
+  std::vector<Ref<Object>> kept;       ///< Kernels and work since the marker before.
 };
 
 }  // namespace backplane::detail

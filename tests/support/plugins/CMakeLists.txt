@@ -36,6 +36,9 @@ foreach(name future noentry orphan trap unresolved)
   target_compile_options(backplane_${name} PRIVATE -Wpedantic)
 endforeach()
 
+add_test_plugin(deadly deadly.c)
+target_link_libraries(backplane_deadly PRIVATE ${CMAKE_DL_LIBS})
+
 # The loader is not told where this is.
 add_library(vanished_helper SHARED faulty.c)
 target_compile_definitions(vanished_helper PRIVATE FAULT_helper)

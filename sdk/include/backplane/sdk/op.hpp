@@ -6,6 +6,7 @@
 #include <backplane/error.hpp>
 #include <backplane/layout.hpp>
 #include <backplane/op_table.hpp>
+#include <backplane/sdk/numbers.hpp>
 #include <optional>
 #include <string>
 #include <vector>
@@ -78,6 +79,22 @@ class Op {
                 std::string(name()) + " has no attribute " + std::string(attribute_name));
   }
 
+  /// The numbers of an attribute of the backend's own op; nothing, if the host left it out.
+  std::optional<std::vector<std::int64_t>> own_attribute(std::string_view attribute_name) {
+    for (std::size_t i = 0; i < raw_.attribute_count; ++i) {
+      const bp_attribute& given = *raw_.attributes[i];
+      if (attribute_name != given.name) continue;
+      attribute_read_[i] = true;
+      return std::vector(given.values, given.values + given.value_count);
+    }
+    return std::nullopt;
+  }
+  /// How many scalars each launch has. The backend's own op must ask, or it takes none.
+  std::size_t scalar_count() {
+    scalars_read_ = true;
+    return raw_.scalar_count;
+  }
+
   /// Declines one that this version does not know.
   Activation activation() {
     const auto value = static_cast<Activation>(attribute("activation"));
@@ -99,9 +116,10 @@ class Op {
       if (!attribute_read_[i])
         decline(std::string("it does not take the attribute ") + raw_.attributes[i]->name);
     }
-    if (!id_ || raw_.scalar_count == 0) return;
-    const auto& scalars = spec_of(*id_).scalars;
-    if (raw_.scalar_count > scalars.size() || scalars[raw_.scalar_count - 1].empty()) {
+    const std::size_t count = raw_.scalar_count;
+    if (count == 0) return;
+    if (id_ ? count > spec_of(*id_).scalars.size() || spec_of(*id_).scalars[count - 1].empty()
+            : !scalars_read_) {
       decline("it does not take " + std::to_string(raw_.scalar_count) + " scalars");
     }
   }
@@ -137,7 +155,16 @@ class Op {
   std::vector<Slot> outputs_;
   std::vector<Slot> inputs_;
   std::vector<bool> attribute_read_;
+  bool scalars_read_ = false;
 };
+
+/// A launch's scalar as a `T`, whichever kind of number the host gave.
+template <class T>
+T scalar(const bp_launch& launch, std::size_t index) {
+  const bp_scalar& given = launch.scalars[index];
+  if (given.type == BP_SCALAR_F64) return cast<T>(given.value.f64);
+  return given.type == BP_SCALAR_I64 ? cast<T>(given.value.i64) : cast<T>(given.value.u64);
+}
 
 /// The pointer that an address stands for, on a device with pointers.
 template <class T = std::byte>

@@ -1,0 +1,163 @@
+#include "ops/vendor_op.hpp"
+
+#include <backplane/ops.hpp>
+
+#include "core/text.hpp"
+#include "memory/buffer_state.hpp"
+#include "memory/views.hpp"
+#include "ops/plan_cache.hpp"
+
+namespace backplane::detail {
+namespace {
+
+/// The outputs, then the inputs.
+using Operands = std::vector<std::optional<Signature::Operand>>;
+
+std::vector<Tensor> tensors_of(const NamedCall& call) {
+  std::vector<Tensor> tensors(call.outputs.begin(), call.outputs.end());
+  tensors.insert(tensors.end(), call.inputs.begin(), call.inputs.end());
+  return tensors;
+}
+
+/// A backend is told only of the very same view, so any other overlap with an output is refused.
+Operands describe_operands(const DeviceState& device, const NamedCall& call) {
+  const std::vector<Tensor> tensors = tensors_of(call);
+  Operands operands(tensors.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (!tensors[i]) continue;
+    const Layout& layout = tensors[i].layout();
+    const Region region = region_of(tensors[i], Use::read);
+    operands[i] = {layout, alignment_of(device, region)};
+    const bool is_output = i < call.outputs.size();
+    if (is_output && overlaps_itself(layout))
+      refuse(call.name, ": elements of output ", i, " share memory, with strides ", layout.strides);
+    for (std::size_t output = 0; output < std::min(i, call.outputs.size()); ++output) {
+      if (!tensors[output]) continue;
+      const Region written = region_of(tensors[output], Use::write);
+      if (!device.spans_overlap(written, region)) continue;
+      const Layout& other = tensors[output].layout();
+      if (!is_output && device.position(written) == device.position(region) &&
+          is_same_view(other, layout)) {
+        operands[i]->aliases = static_cast<std::int32_t>(output);
+      } else if (overlap(other, device.position(written), layout, device.position(region))) {
+        refuse(call.name, ": output ", output,
+               " overlaps another operand; write to another tensor");
+      }
+    }
+  }
+  return operands;
+}
+
+std::vector<std::int64_t> key_of(const DeviceState& device, const NamedCall& call,
+                                 const Operands& operands) {
+  // No standard op's key starts with a negative word.
+  std::vector<std::int64_t> key{device.tensor_cores ? -2 : -1, std::ssize(call.outputs),
+                                std::ssize(call.inputs), std::ssize(call.scalars)};
+  const auto add = [&](const auto& words) {
+    key.push_back(std::ssize(words));
+    key.insert(key.end(), words.begin(), words.end());
+  };
+  add(call.name);
+  for (const auto& operand : operands) {
+    key.push_back(operand ? static_cast<std::int64_t>(operand->layout.dtype) : -1);
+    if (!operand) continue;
+    key.insert(key.end(), {operand->alignment, operand->aliases});
+    add(operand->layout.shape);
+    add(operand->layout.strides);
+  }
+  for (const auto& [name, values] : call.attributes) {
+    add(name);
+    add(values);
+  }
+  return key;
+}
+
+/// Leaves the plan without a kernel if the backend declines.
+void offer_vendor_op(DeviceState& device, const NamedCall& call, const Operands& operands,
+                     Plan& plan) {
+  std::vector<bp_operand> raw(operands.size());
+  std::vector<const bp_operand*> operand_list(operands.size());
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (operands[i]) operand_list[i] = &(raw[i] = to_abi(*operands[i]));
+  }
+  std::vector<bp_attribute> attributes;
+  std::vector<const bp_attribute*> attribute_list;
+  attributes.reserve(call.attributes.size());
+  for (const auto& [name, values] : call.attributes) {
+    attributes.push_back({sizeof(bp_attribute), name.c_str(), values.data(), values.size()});
+    attribute_list.push_back(&attributes.back());
+  }
+  const std::string name(call.name);
+  try {
+    plan.kernel = new SharedKernel(device.context().prepare_kernel(
+        {sizeof(bp_op), name.c_str(), operand_list.data(), call.outputs.size(),
+         operand_list.data() + call.outputs.size(), call.inputs.size(), attribute_list.data(),
+         attribute_list.size(), call.scalars.size(),
+         device.tensor_cores ? std::uint32_t{BP_OP_ALLOW_TF32} : 0}));
+    plan.scratch_bytes = plan.kernel->kernel->scratch_bytes();
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unsupported) throw;
+    if (plan.reason.empty()) plan.reason = error.what();
+  }
+}
+
+struct VendorLaunch final : Work {
+  void run(bp_queue queue) override {
+    kernel->kernel->launch(queue, {sizeof(bp_launch), addresses.data(), addresses.data() + outputs,
+                                   scalars.data(), scratch});
+  }
+
+  Ref<SharedKernel> kernel;
+  std::vector<Address> addresses;
+  std::size_t outputs = 0;
+  std::vector<bp_scalar> scalars;
+  Address scratch{};
+};
+
+}  // namespace
+
+Ref<Plan> plan_vendor_op(DeviceState& device, const NamedCall& call) {
+  Operands operands = describe_operands(device, call);
+  const std::vector<std::int64_t> key = key_of(device, call, operands);
+  if (Ref<Plan> known = device.plans().find(key)) return known;
+  Ref<Plan> plan = new Plan;
+  offer_vendor_op(device, call, operands, *plan);
+  if (!plan->kernel) {
+    for (auto& operand : operands) {
+      if (operand)
+        operand = {dense_like(operand->layout), static_cast<std::uint32_t>(full_alignment(device))};
+    }
+    if (key_of(device, call, operands) != key) offer_vendor_op(device, call, operands, *plan);
+    plan->route = plan->kernel ? ops::Route::dense_copies : ops::Route::refused;
+  }
+  device.plans().insert(key, plan);
+  return plan;
+}
+
+void run_vendor_op(const Stream& stream, const Plan& plan, const NamedCall& call) {
+  const bool on_copies = plan.route == ops::Route::dense_copies;
+  std::vector<Tensor> tensors = tensors_of(call);
+  const Ref<VendorLaunch> launch = new VendorLaunch;
+  launch->kernel = plan.kernel;
+  launch->outputs = call.outputs.size();
+  for (const ops::Scalar& scalar : call.scalars) launch->scalars.push_back(scalar.raw());
+  std::vector<Region> regions;
+  for (Tensor& tensor : tensors) {
+    if (tensor && on_copies) {
+      const Tensor given = std::exchange(tensor, stream.empty(tensor.shape(), tensor.dtype()));
+      ops::copy(stream, tensor, given);
+    }
+    const Use use = regions.size() < call.outputs.size() ? Use::write : Use::read;
+    regions.push_back(tensor ? region_of(tensor, use) : Region());
+    launch->addresses.push_back(regions.back().address());
+  }
+  const Buffer scratch = stream.allocate(plan.scratch_bytes);
+  regions.push_back(state_of(scratch).region(Use::write));
+  launch->scratch = regions.back().address();
+  state_of(stream).submit({Ref<Work>(launch), regions});
+  for (std::size_t i = 0; on_copies && i < call.outputs.size(); ++i) {
+    if (tensors[i]) ops::copy(stream, call.outputs[i], tensors[i]);
+  }
+}
+
+}  // namespace backplane::detail

@@ -1,0 +1,26 @@
+/// Tries a plugin in another process first, so that it cannot kill this one.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace backplane::detail {
+
+/// What the probe does after it has loaded the file.
+struct ProbeRequest {
+  bool lists_devices = false;
+  std::vector<std::string> option_values{};  ///< The defaults, if empty.
+
+  auto operator<=>(const ProbeRequest&) const = default;
+};
+
+/// The probe writes one line here: this word, or what went wrong.
+inline constexpr int probe_result_descriptor = 3;
+inline constexpr std::string_view probe_passed = "passed";
+
+/// Blocks for about `seconds` at most. Gives what went wrong; empty if nothing did.
+std::string run_probe(const std::filesystem::path& file, const ProbeRequest& request,
+                      double seconds);
+
+}  // namespace backplane::detail
