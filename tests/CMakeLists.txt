@@ -36,6 +36,7 @@ add_python_test(sdk/examples_test.py)
 # A sanitized library is no product to install or to pack.
 if(NOT BACKPLANE_SANITIZE)
   add_python_test(sdk/install_test.py)
+  add_python_test(sdk/new_test.py)
   if(NOT BACKPLANE_NO_CUDA_REASON)
     add_python_test(gpu/rehearsal_test.py)
   endif()
@@ -54,6 +55,7 @@ add_test_program(backplane_tests
   framework/loading_test.cpp
   framework/memory_test.cpp
   framework/ops_test.cpp
+  framework/probe_test.cpp
   framework/selection_test.cpp
   framework/stream_test.cpp
   plugins/cpu/cpu_test.cpp

@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "commands.hpp"
+#include "new.hpp"
 
 namespace bp = backplane;
 
@@ -27,12 +28,20 @@ int run(int argc, char** argv) {
         ->type_name("NAME");
     command->add_flag("--json", arguments.json, "Print JSON");
   }
+  std::string name;
+  std::string language = "cpp";
+  CLI::App* create = app.add_subcommand("new", "Write a working plugin project to ./NAME");
+  create->add_option("name", name, "The backend's name, such as acme")->required();
+  create->add_option("--lang", language, "C++, or plain C99")
+      ->check(CLI::IsMember({"cpp", "c"}))
+      ->capture_default_str();
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
 
+  if (create->parsed()) return bp::cli::new_project(name, language);
   const bool has_config = app.get_subcommands().front()->count("--config") > 0;
   bp::Registry registry(has_config ? bp::Config::load(config) : bp::Config::load());
   if (devices->parsed()) return bp::cli::devices(registry, arguments);

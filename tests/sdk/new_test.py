@@ -1,0 +1,114 @@
+"""`backplane new`, and each step of docs/plugins.md, against an install."""
+
+import json
+import re
+
+from programs import BUILD, SOURCE, ProgramTest
+
+STRICT = "-Wall -Wextra -Wpedantic -Werror"
+
+
+def guide_steps():
+    """Each section's snippets, with where the guide puts them."""
+    sections = (SOURCE / "docs/plugins.md").read_text().split("\n## ")
+    found = (re.findall(r"<!-- (.*?) -->\n```cpp\n(.*?)```", text, re.DOTALL) for text in sections)
+    return [snippets for snippets in found if snippets]
+
+
+def edited(source, place, code):
+    if place == "above the class":
+        return source.replace("class AcmeContext", code + "class AcmeContext")
+    end = source.rindex("};\n")
+    if place == "in the class":
+        return source[:end] + code + source[end:]
+    # The member to replace is the last one.
+    start = source.rindex("\n", 0, source.rindex(f" {place.split()[-1]}("))
+    return source[: start + 1] + code + source[end:]
+
+
+class NewTest(ProgramTest):
+    def setUp(self):
+        super().setUp()
+        self.prefix = self.folder / "the prefix"
+        self.run_program("cmake", "--install", BUILD, "--prefix", self.prefix)
+        self.cli = self.prefix / "bin/backplane"
+
+    def build(self, name):
+        self.run_program(
+            *("cmake", "-S", name, "-B", f"{name}/build", f"-DCMAKE_PREFIX_PATH={self.prefix}"),
+            *(f"-DCMAKE_C_FLAGS={STRICT}", f"-DCMAKE_CXX_FLAGS={STRICT}"),
+        )
+        self.run_program("cmake", "--build", f"{name}/build", "--parallel", 2)
+
+    def check(self, name, *more):
+        plugin = f"{name}/build/libbackplane_{name}.so"
+        report = json.loads(self.run_program(self.cli, "check", plugin, "--json", *more).stdout)
+        self.assertEqual(report["failures"], [])
+        return report["passed"]
+
+    def train(self, device):
+        result = self.run_program(
+            *(self.prefix / "bin/backplane-fashion", "--device", device, "--model", "mlp"),
+            *("--seed", 1, "--data", self.write_dataset(), "--json"),
+            BACKPLANE_PLUGIN_PATH=self.folder / device / "build",
+        )
+        return [epoch["loss"] for epoch in json.loads(result.stdout)["epochs"]]
+
+    def expect_the_cpus_losses(self, device):
+        for ours, expected in zip(self.train(device), self.train("cpu"), strict=True):
+            self.assertAlmostEqual(ours, expected, places=5)
+
+    def test_a_c_project_conforms_and_trains(self):
+        self.run_program(self.cli, "new", "int_2", "--lang", "c")
+        self.assertIn("libbackplane_int_2.so", (self.folder / "int_2/README.md").read_text())
+        self.build("int_2")
+        self.assertGreater(self.check("int_2"), 20)
+        self.expect_the_cpus_losses("int_2")
+
+    def test_a_cpp_project_conforms_at_each_step_of_the_guide(self):
+        self.run_program(self.cli, "new", "acme")
+        file = self.folder / "acme/acme.cpp"
+        self.assertLessEqual(len(file.read_text().splitlines()), 100)
+        self.build("acme")
+        passed = [self.check("acme")]
+        self.expect_the_cpus_losses("acme")
+
+        source = "#include <functional>\n#include <future>\n" + file.read_text()
+        for snippets in guide_steps():
+            for place, code in snippets:
+                if place == "host":
+                    self.add_host(code)
+                else:
+                    source = edited(source, place, code)
+            file.write_text(source)
+            self.build("acme")
+            passed.append(self.check("acme"))
+        # The queue and the op each turn skips into passes.
+        self.assertEqual(len(passed), 4)
+        self.assertTrue(passed[0] < passed[1] < passed[2] <= passed[3], passed)
+        self.expect_the_cpus_losses("acme")
+        result = self.run_program("acme/build/host", BACKPLANE_PLUGIN_PATH="acme/build")
+        self.assertEqual(result.stdout, "-1 3 ")
+
+    def add_host(self, code):
+        start = "#include <backplane/backplane.hpp>\n#include <iostream>\nnamespace bp = backplane;"
+        self.write("acme/host.cpp", f"{start}\nint main() {{\n{code}}}\n")
+        with (self.folder / "acme/CMakeLists.txt").open("a") as lists:
+            lists.write("add_executable(host host.cpp)\n")
+            lists.write("target_link_libraries(host Backplane::backplane)\n")
+
+    def test_it_refuses_bad_names_and_overwrites_nothing(self):
+        kept = self.write("taken/README.md", "mine")
+        for arguments in (
+            ["Acme"],
+            ["a-b"],
+            ["../up"],
+            ["9"],
+            ["gpu"],
+            [""],
+            ["taken"],
+            ["a", "--lang", "go"],
+        ):
+            self.assertNotEqual(self.run_program(self.cli, "new", *arguments, status=2).stderr, "")
+        self.assertEqual(kept.read_text(), "mine")
+        self.assertEqual({path.name for path in self.folder.iterdir()}, {"taken", "the prefix"})
