@@ -31,6 +31,7 @@ function(add_python_test file)
   set_tests_properties(${name} PROPERTIES TIMEOUT 400 PROCESSORS 2)
 endfunction()
 
+add_python_test(sdk/check_test.py)
 add_python_test(sdk/cli_test.py)
 add_python_test(sdk/examples_test.py)
 # A sanitized library is no product to install or to pack.

@@ -1,28 +1,13 @@
 #include "commands.hpp"
 
 #include <algorithm>
-#include <conformance.hpp>
 #include <iomanip>
 #include <iostream>
-#include <nlohmann/json.hpp>
+
+#include "output.hpp"
 
 namespace backplane::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-/// Paths and device names need not be valid UTF-8.
-std::string dump(const Json& json, int indent, bool ascii = false) {
-  return json.dump(indent, ' ', ascii, Json::error_handler_t::replace);
-}
-
-/// Text from outside, quoted if it could start a line or steer a terminal.
-std::string printable(const std::string& text) {
-  const auto is_control = [](unsigned char byte) {
-    return byte < 0x20 || byte == 0x7f || byte == 0xc2;
-  };
-  return std::any_of(text.begin(), text.end(), is_control) ? dump(text, -1, true) : text;
-}
 
 std::string device_id(const BackendInfo& backend, std::size_t index) {
   return backend.name + ":" + std::to_string(index);
@@ -140,50 +125,6 @@ int explain(const Registry& registry, const Arguments& arguments) {
   }
   if (!selected) std::cerr << "backplane: no device can be opened\n";
   return selected ? 0 : 1;
-}
-
-int check(Registry& registry, const Arguments& arguments) {
-  const bool is_file =
-      arguments.selector.ends_with(".so") || arguments.selector.find('/') != std::string::npos;
-  const std::string id =
-      registry
-          .open(is_file ? registry.load(arguments.selector) : arguments.selector, arguments.profile)
-          .id();
-  int passed = 0;
-  Json failures = Json::array();
-  Json skips = Json::array();
-  for (const conformance::Case& test : conformance::cases()) {
-    if (test.name.find(arguments.filter) == std::string::npos) continue;
-    const auto [kind, message] =
-        conformance::run(test, [&] { return registry.open(id, arguments.profile); });
-    if (kind == conformance::Outcome::Kind::passed) {
-      ++passed;
-      continue;
-    }
-    const bool failed = kind == conformance::Outcome::Kind::failed;
-    (failed ? failures : skips).push_back({{"name", test.name}, {"message", message}});
-    if (!arguments.json)
-      std::cout << (failed ? "FAILED " : "skipped ") << test.name << ": " << printable(message)
-                << std::endl;
-  }
-  if (passed + failures.size() + skips.size() == 0) {
-    throw Error(ErrorCode::invalid_config,
-                "no case has " + dump(arguments.filter, -1) + " in its name");
-  }
-  if (arguments.json) {
-    std::cout << dump({{"device", id},
-                       {"passed", passed},
-                       {"failed", failures.size()},
-                       {"skipped", skips.size()},
-                       {"failures", failures},
-                       {"skips", skips}},
-                      2)
-              << '\n';
-  } else {
-    std::cout << id << ": " << passed << " passed, " << failures.size() << " failed, "
-              << skips.size() << " skipped\n";
-  }
-  return failures.empty() ? 0 : 1;
 }
 
 }  // namespace backplane::cli

@@ -1,4 +1,4 @@
-/// The subcommands of `backplane`. Each prints its result, and returns the exit status.
+/// `backplane devices` and `explain`. Each prints its result, and returns the exit status.
 #pragma once
 
 #include <backplane/registry.hpp>
@@ -9,12 +9,10 @@ namespace backplane::cli {
 struct Arguments {
   std::string selector;
   std::string profile;
-  std::string filter;
   bool json = false;
 };
 
 int devices(const Registry& registry, const Arguments& arguments);
 int explain(const Registry& registry, const Arguments& arguments);
-int check(Registry& registry, const Arguments& arguments);
 
 }  // namespace backplane::cli

@@ -1,6 +1,9 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "check_command.hpp"
+#include "check_server.hpp"
+#include "child.hpp"
 #include "commands.hpp"
 #include "new.hpp"
 
@@ -9,6 +12,10 @@ namespace bp = backplane;
 namespace {
 
 int run(int argc, char** argv) {
+  if (argc == 4 && argv[1] == bp::cli::child_flag) {
+    bp::cli::serve_check(bp::cli::adopt_socket(argv[2], argv[3]));
+    return 0;
+  }
   CLI::App app("Lists, explains and checks Backplane's devices.", "backplane");
   app.set_version_flag("--version", BACKPLANE_VERSION);
   app.require_subcommand(1);
@@ -19,9 +26,16 @@ int run(int argc, char** argv) {
   CLI::App* explain = app.add_subcommand("explain", "Say which device would be opened, and why");
   CLI::App* check = app.add_subcommand("check", "Run the conformance suite on a device");
   explain->add_option("selector", arguments.selector, "Such as cuda:1, gpu or cuda,cpu");
+  bp::cli::CheckOptions checking;
   check->add_option("selector", arguments.selector, "A selector, or a plugin file")->required();
-  check->add_option("--filter", arguments.filter,
-                    "Run only the cases that have this in their name");
+  check
+      ->add_option("--filter", checking.filters,
+                   "Run the cases that have this in their name; may be repeated")
+      ->allow_extra_args(false);
+  check->add_option("--junit", checking.junit, "Write JUnit XML too")->type_name("FILE");
+  check->add_option("--timeout", checking.timeout, "The time limit of each case")
+      ->type_name("SECONDS")
+      ->capture_default_str();
   for (CLI::App* command : {devices, explain, check}) {
     command->add_option("--config", config, "A config file")->type_name("FILE");
     command->add_option("--profile", arguments.profile, "A profile of the config")
@@ -43,10 +57,13 @@ int run(int argc, char** argv) {
 
   if (create->parsed()) return bp::cli::new_project(name, language);
   const bool has_config = app.get_subcommands().front()->count("--config") > 0;
-  bp::Registry registry(has_config ? bp::Config::load(config) : bp::Config::load());
-  if (devices->parsed()) return bp::cli::devices(registry, arguments);
-  return explain->parsed() ? bp::cli::explain(registry, arguments)
-                           : bp::cli::check(registry, arguments);
+  if (check->parsed()) {
+    if (has_config) checking.config = config;
+    return bp::cli::check(arguments, checking);
+  }
+  const bp::Registry registry(has_config ? bp::Config::load(config) : bp::Config::load());
+  return devices->parsed() ? bp::cli::devices(registry, arguments)
+                           : bp::cli::explain(registry, arguments);
 }
 
 }  // namespace

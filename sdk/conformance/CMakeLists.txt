@@ -1,4 +1,19 @@
+# The cases at the C boundary compute nothing, so they are compiled quickly, as one file.
+add_library(backplane_conformance_abi OBJECT
+  offer.cpp
+  port.cpp
+  support.cpp
+  abi_device_cases.cpp
+  abi_memory_cases.cpp
+  abi_op_cases.cpp
+  abi_queue_cases.cpp)
+target_link_libraries(backplane_conformance_abi PRIVATE Backplane::sdk)
+backplane_compile_quickly(backplane_conformance_abi)
+set_target_properties(backplane_conformance_abi PROPERTIES
+  UNITY_BUILD ${BACKPLANE_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 0)
+
 add_library(backplane_conformance STATIC
+  $<TARGET_OBJECTS:backplane_conformance_abi>
   array.cpp
   conformance.cpp
   harness.cpp
@@ -13,4 +28,4 @@ add_library(backplane_conformance STATIC
   stream_cases.cpp)
 target_include_directories(backplane_conformance PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
-target_link_libraries(backplane_conformance PUBLIC Backplane::backplane)
+target_link_libraries(backplane_conformance PUBLIC Backplane::backplane PRIVATE ${CMAKE_DL_LIBS})

@@ -11,6 +11,7 @@ namespace {
 constexpr std::uint64_t seed = 0x9e3779b912345678;
 constexpr std::int64_t beyond_double = (std::int64_t{1} << 53) + 1;
 constexpr DType index_dtypes[] = {DType::i32, DType::i64};
+constexpr DType integer_dtypes[] = {DType::i8, DType::u8, DType::i32, DType::i64};
 
 std::vector<Dims> odd_shapes() { return {{}, {1}, {67}, {0}, {3, 0, 2}, {2, 1, 3, 2, 1, 2, 3, 2}}; }
 
@@ -39,34 +40,34 @@ void check_gather(Bench& bench, const Array& x, const Array& indices, Forms form
   bench.expect("gather_rows", out, expected);
 }
 
-void fill_writes_every_element(Bench& bench) {
-  for (const DType dtype : all_dtypes) {
-    const double value = is_floating(dtype) ? -0.1 : dtype == DType::boolean ? 1 : 77;
-    for (const Dims& shape : odd_shapes())
-      check_fill(bench, value, array_of(dtype, shape, {value}));
-    for (const Form form : all_forms) {
-      check_fill(bench, value, array_of(dtype, {3, 5, 7}, {value}), form);
-      check_fill(bench, 0, Array(dtype, {3, 5, 7}), form);
-    }
+void fill_writes_every_element(Bench& bench, DType dtype) {
+  const double value = is_floating(dtype) ? -0.1 : dtype == DType::boolean ? 1 : 77;
+  for (const Dims& shape : odd_shapes()) check_fill(bench, value, array_of(dtype, shape, {value}));
+  for (const Form form : all_forms) {
+    check_fill(bench, value, array_of(dtype, {3, 5, 7}, {value}), form);
+    check_fill(bench, 0, Array(dtype, {3, 5, 7}), form);
   }
 }
 
-void fill_takes_extreme_values(Bench& bench) {
-  for (const DType dtype : float_dtypes) {
-    for (const double value : {infinity, -infinity, not_a_number, 65504.0, 0x1p-24}) {
-      check_fill(bench, value, array_of(dtype, {5}, {value}));
-    }
-    check_fill(bench, -3, array_of(dtype, {5}, {-3}));
+void fill_takes_extreme_values(Bench& bench, DType dtype) {
+  for (const double value : {infinity, -infinity, not_a_number, 65504.0, 0x1p-24}) {
+    check_fill(bench, value, array_of(dtype, {5}, {value}));
   }
+  check_fill(bench, -3, array_of(dtype, {5}, {-3}));
+}
+
+void fill_takes_integer_limits(Bench& bench, DType dtype) {
   const std::pair<DType, std::int64_t> limits[] = {
       {DType::i8, -128},       {DType::i8, 127},        {DType::u8, 255},
       {DType::i32, INT32_MIN}, {DType::i32, INT32_MAX}, {DType::i64, beyond_double},
       {DType::i64, INT64_MIN}, {DType::i64, INT64_MAX}};
-  for (const auto& [dtype, value] : limits) {
-    check_fill(bench, value, integer_array(dtype, {5}, {value}));
+  for (const auto& [of, value] : limits) {
+    if (of == dtype) check_fill(bench, value, integer_array(dtype, {5}, {value}));
   }
-  check_fill(bench, std::uint64_t{beyond_double}, integer_array(DType::i64, {5}, {beyond_double}));
-  const Tensor bytes = bench.output(DType::u8, {5});
+  if (dtype == DType::i64)
+    check_fill(bench, std::uint64_t{beyond_double}, integer_array(dtype, {5}, {beyond_double}));
+  if (dtype != DType::u8) return;
+  const Tensor bytes = bench.output(dtype, {5});
   require_error(ErrorCode::invalid_argument, "fill of u8 with 256",
                 [&] { ops::fill(bench.stream, bytes, 256); });
 }
@@ -125,24 +126,36 @@ void large_fills_and_copies(Bench& bench) {
   const Array x = bench.random(DType::f32, {100'003});
   check_fill(bench, 1.5, array_of(DType::f32, x.shape, {1.5}), Form::offset);
   check_copy(bench, DType::f32, x.shape, x, {Form::offset, Form::dense, Form::dense});
-  check_copy(bench, DType::f16, x.shape, x);
   check_copy(bench, DType::f32, {259, 301}, bench.random(DType::f32, {259, 301}),
              {Form::dense, Form::transposed, Form::dense});
 }
 
-void gather_picks_rows(Bench& bench, DType index_dtype) {
-  const Array indices = integer_array(index_dtype, {7}, {4, 0, -1, 2, 2, -5, 1});
-  for (const DType dtype : all_dtypes) {
+void large_cast(Bench& bench) {
+  const Array x = bench.random(DType::f32, {100'003});
+  check_copy(bench, DType::f16, x.shape, x);
+}
+
+Array some_rows(DType index_dtype) {
+  return integer_array(index_dtype, {7}, {4, 0, -1, 2, 2, -5, 1});
+}
+
+void gather_picks_rows(Bench& bench, DType dtype) {
+  for (const DType index_dtype : index_dtypes) {
+    const Array indices = some_rows(index_dtype);
     for (const Dims& shape : {Dims{5}, Dims{5, 16}, Dims{5, 1, 2, 1, 3, 1, 2, 2}, Dims{5, 0}}) {
       check_gather(bench, sample(bench, dtype, shape), indices);
     }
     check_gather(bench, sample(bench, dtype, {5, 3}), Array(index_dtype, {0}));
+    if (dtype != DType::i64) continue;
+    check_gather(bench, integer_array(dtype, {5, 2}, {beyond_double, INT64_MAX, INT64_MIN + 1}),
+                 indices);
   }
+}
+
+void gather_takes_indices(Bench& bench, DType index_dtype) {
   for (const Forms& forms : form_mixtures()) {
-    check_gather(bench, bench.random(DType::f32, {5, 3, 4}), indices, forms);
+    check_gather(bench, bench.random(DType::f32, {5, 3, 4}), some_rows(index_dtype), forms);
   }
-  check_gather(bench, integer_array(DType::i64, {5, 2}, {beyond_double, INT64_MAX, INT64_MIN + 1}),
-               indices);
   check_gather(bench, bench.random(DType::f32, {300, 67}),
                bench.whole(index_dtype, {1001}, -300, 299));
 }
@@ -186,45 +199,37 @@ class Draws {
   reference::Generator generator_;
 };
 
-void uniforms_have_exact_bits(Bench& bench) {
+void uniforms_have_exact_bits(Bench& bench, DType dtype) {
   Draws draws(bench, seed);
-  for (const DType dtype : all_dtypes) {
-    ops::UniformOptions range{-3, 100};
-    if (dtype == DType::u8) range = {0, 256};
-    if (dtype == DType::i64) range = {-1e15, 1e15};
-    if (dtype == DType::boolean) range = {0, 2};
-    for (const Dims& shape : odd_shapes()) draws.uniform(dtype, shape, range);
-    for (const Form form : all_forms) draws.uniform(dtype, {3, 5, 7}, range, form);
-  }
+  ops::UniformOptions range{-3, 100};
+  if (dtype == DType::u8) range = {0, 256};
+  if (dtype == DType::i64) range = {-1e15, 1e15};
+  if (dtype == DType::boolean) range = {0, 2};
+  for (const Dims& shape : odd_shapes()) draws.uniform(dtype, shape, range);
+  for (const Form form : all_forms) draws.uniform(dtype, {3, 5, 7}, range, form);
 }
 
-void uniforms_stay_below_high(Bench& bench) {
+void uniforms_stay_below_high(Bench& bench, DType dtype) {
   Draws draws(bench, seed);
-  for (const DType dtype : float_dtypes) {
-    draws.uniform(dtype, {1001});
-    // The range is two values wide, so a quarter of the draws round up to its end.
-    draws.uniform(dtype, {101}, {1, 1 + 4 * unit_roundoff(dtype)});
-  }
+  draws.uniform(dtype, {1001});
+  // The range is two values wide, so a quarter of the draws round up to its end.
+  draws.uniform(dtype, {101}, {1, 1 + 4 * unit_roundoff(dtype)});
 }
 
-void normals_match_within_rounding(Bench& bench) {
+void normals_match_within_rounding(Bench& bench, DType dtype) {
   Draws draws(bench, seed);
-  for (const DType dtype : all_dtypes) {
-    ops::NormalOptions spread =
-        is_floating(dtype) ? ops::NormalOptions{-1.5, 0.3} : ops::NormalOptions{60, 9};
-    if (dtype == DType::boolean) spread = {5, 0.1};
-    for (const Dims& shape : odd_shapes()) draws.normal(dtype, shape, spread);
-    for (const Form form : all_forms) draws.normal(dtype, {3, 5, 7}, spread, form);
-  }
+  ops::NormalOptions spread =
+      is_floating(dtype) ? ops::NormalOptions{-1.5, 0.3} : ops::NormalOptions{60, 9};
+  if (dtype == DType::boolean) spread = {5, 0.1};
+  for (const Dims& shape : odd_shapes()) draws.normal(dtype, shape, spread);
+  for (const Form form : all_forms) draws.normal(dtype, {3, 5, 7}, spread, form);
 }
 
-void odd_counts_at_odd_offsets(Bench& bench) {
+void odd_counts_at_odd_offsets(Bench& bench, DType dtype) {
   Draws draws(bench, seed);
-  for (const DType dtype : float_dtypes) {
-    for (const std::int64_t count : {0, 1, 3, 1001}) {
-      draws.normal(dtype, {count}, {}, Form::offset);
-      draws.uniform(dtype, {count}, {}, Form::offset);
-    }
+  for (const std::int64_t count : {0, 1, 3, 1001}) {
+    draws.normal(dtype, {count}, {}, Form::offset);
+    draws.uniform(dtype, {count}, {}, Form::offset);
   }
 }
 
@@ -267,18 +272,21 @@ void large_draws(Bench& bench) {
 }  // namespace
 
 void add_data_cases(std::vector<Case>& list) {
-  add_case(list, "Fill.WritesEveryElement", fill_writes_every_element);
-  add_case(list, "Fill.TakesExtremeValues", fill_takes_extreme_values);
+  add_case(list, "Fill.WritesEveryElement", all_dtypes, fill_writes_every_element);
+  add_case(list, "Fill.TakesExtremeValues", float_dtypes, fill_takes_extreme_values);
+  add_case(list, "Fill.TakesIntegerLimits", integer_dtypes, fill_takes_integer_limits);
   add_case(list, "Copy.FollowsStrides", all_dtypes, copy_follows_strides);
   add_case(list, "Copy.CastsFrom", all_dtypes, copy_casts_from);
   add_case(list, "Copy.InPlace", copy_in_place);
   add_case(list, "Copy.Large", large_fills_and_copies);
-  add_case(list, "Gather.PicksRows", index_dtypes, gather_picks_rows);
+  add_case(list, "Copy.LargeCast", large_cast);
+  add_case(list, "Gather.PicksRows", all_dtypes, gather_picks_rows);
+  add_case(list, "Gather.TakesIndices", index_dtypes, gather_takes_indices);
   add_case(list, "Gather.IndexOutOfRangeFailsTheStream", index_dtypes, gather_fails_out_of_range);
-  add_case(list, "Random.UniformsHaveExactBits", uniforms_have_exact_bits);
-  add_case(list, "Random.UniformsStayBelowHigh", uniforms_stay_below_high);
-  add_case(list, "Random.NormalsMatchWithinRounding", normals_match_within_rounding);
-  add_case(list, "Random.OddCountsAtOddOffsets", odd_counts_at_odd_offsets);
+  add_case(list, "Random.UniformsHaveExactBits", all_dtypes, uniforms_have_exact_bits);
+  add_case(list, "Random.UniformsStayBelowHigh", float_dtypes, uniforms_stay_below_high);
+  add_case(list, "Random.NormalsMatchWithinRounding", all_dtypes, normals_match_within_rounding);
+  add_case(list, "Random.OddCountsAtOddOffsets", float_dtypes, odd_counts_at_odd_offsets);
   add_case(list, "Random.ReseedingStartsAgain", reseeding_starts_again);
   add_case(list, "Random.DrawsFollowCallOrder", draws_follow_call_order);
   add_case(list, "Random.Large", large_draws);

@@ -10,6 +10,8 @@ namespace {
 
 using reference::Function;
 
+constexpr DType wide_dtypes[] = {DType::f32, DType::f64};
+
 constexpr Function functions[] = {{OpId::add},
                                   {OpId::sub},
                                   {OpId::mul},
@@ -156,16 +158,14 @@ void axpby_takes_new_scalars(Bench& bench, DType dtype) {
   }
 }
 
-void accurate_at_every_scale(Bench& bench) {
-  for (const DType dtype : {DType::f32, DType::f64}) {
-    for (const Function& f : functions) {
-      if (is_binary(f)) continue;
-      Array x = sample(bench, f, dtype, {2000});
-      for (std::size_t i = 0; i < x.size(); ++i) {
-        x.values[i] = std::ldexp(x.values[i], 4 - static_cast<int>(i % 24));
-      }
-      check(bench, f, x.shape, x, x);
+void accurate_at_every_scale(Bench& bench, DType dtype) {
+  for (const Function& f : functions) {
+    if (is_binary(f)) continue;
+    Array x = sample(bench, f, dtype, {2000});
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      x.values[i] = std::ldexp(x.values[i], 4 - static_cast<int>(i % 24));
     }
+    check(bench, f, x.shape, x, x);
   }
 }
 
@@ -187,7 +187,7 @@ void add_elementwise_cases(std::vector<Case>& list) {
   add_case(list, "Elementwise.InPlace", float_dtypes, in_place);
   add_case(list, "Elementwise.SpecialValues", float_dtypes, special_values);
   add_case(list, "Elementwise.AxpbyTakesNewScalars", float_dtypes, axpby_takes_new_scalars);
-  add_case(list, "Elementwise.AccurateAtEveryScale", accurate_at_every_scale);
+  add_case(list, "Elementwise.AccurateAtEveryScale", wide_dtypes, accurate_at_every_scale);
   add_case(list, "Elementwise.Large", large);
 }
 

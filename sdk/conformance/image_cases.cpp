@@ -137,24 +137,20 @@ void conv_activations(Bench& bench, DType dtype) {
   }
 }
 
-void conv_empty_batch(Bench& bench) {
+void conv_empty_batch(Bench& bench, DType dtype) {
   Conv conv = uneven_conv();
   conv.x[0] = 0;
-  for (const DType dtype : image_dtypes) {
-    for (const Form form : {Form::dense, Form::gapped}) check_conv(bench, conv, dtype, form, true);
-  }
+  for (const Form form : {Form::dense, Form::gapped}) check_conv(bench, conv, dtype, form, true);
 }
 
-void conv_propagates_nan_and_infinity(Bench& bench) {
+void conv_propagates_nan_and_infinity(Bench& bench, DType dtype) {
   const Conv conv{{1, 2, 7, 7}, 3, {{3, 3}}};
-  for (const DType dtype : image_dtypes) {
-    Array x = bench.random(dtype, conv.x);
-    x.values[8] = not_a_number;
-    x.values[89] = infinity;
-    for (const Form form : image_forms) {
-      check_forward(bench, conv, x, form, false);
-      check_forward(bench, conv, x, form, true, Activation::relu);
-    }
+  Array x = bench.random(dtype, conv.x);
+  x.values[8] = not_a_number;
+  x.values[89] = infinity;
+  for (const Form form : image_forms) {
+    check_forward(bench, conv, x, form, false);
+    check_forward(bench, conv, x, form, true, Activation::relu);
   }
 }
 
@@ -257,8 +253,8 @@ void add_image_cases(std::vector<Case>& list) {
   add_case(list, "Conv2d.ChannelsLast", image_dtypes, conv_channels_last);
   add_case(list, "Conv2d.FollowsStrides", image_dtypes, conv_follows_strides);
   add_case(list, "Conv2d.Activations", image_dtypes, conv_activations);
-  add_case(list, "Conv2d.EmptyBatch", conv_empty_batch);
-  add_case(list, "Conv2d.PropagatesNanAndInfinity", conv_propagates_nan_and_infinity);
+  add_case(list, "Conv2d.EmptyBatch", image_dtypes, conv_empty_batch);
+  add_case(list, "Conv2d.PropagatesNanAndInfinity", image_dtypes, conv_propagates_nan_and_infinity);
   add_case(list, "Conv2d.KeepsEveryF32Bit", conv_keeps_every_f32_bit);
   add_case(list, "Conv2d.Large", conv_large);
   add_case(list, "Pool2d.WindowsAndStrides", image_dtypes, pool_windows);

@@ -112,26 +112,22 @@ void bias_and_activation(Bench& bench, DType dtype) {
   }
 }
 
-void empty(Bench& bench) {
-  for (const DType dtype : float_dtypes) {
-    check(bench, dtype, {0, 4}, {4, 5});
-    check(bench, dtype, {3, 4}, {4, 0});
-    check(bench, dtype, {0, 3, 4}, {4, 5});
-    check(bench, dtype, {3, 0}, {0, 5});
-    check(bench, dtype, {2, 3, 0}, {0, 5}, {.forms = Form::gapped, .beta = 0.5});
-    check(bench, dtype, {3, 0}, {0, 5}, {.bias = Dims{5}, .activation = Activation::sigmoid});
-  }
+void empty(Bench& bench, DType dtype) {
+  check(bench, dtype, {0, 4}, {4, 5});
+  check(bench, dtype, {3, 4}, {4, 0});
+  check(bench, dtype, {0, 3, 4}, {4, 5});
+  check(bench, dtype, {3, 0}, {0, 5});
+  check(bench, dtype, {2, 3, 0}, {0, 5}, {.forms = Form::gapped, .beta = 0.5});
+  check(bench, dtype, {3, 0}, {0, 5}, {.bias = Dims{5}, .activation = Activation::sigmoid});
 }
 
-void propagates_nan_and_infinity(Bench& bench) {
-  for (const DType dtype : float_dtypes) {
-    Array a = bench.random(dtype, {5, 9});
-    a.values[10] = not_a_number;
-    a.values[30] = infinity;
-    const Array b = bench.random(dtype, {9, 7});
-    check(bench, a, b);
-    check(bench, a, b, {.bias = Dims{7}, .activation = Activation::relu});
-  }
+void propagates_nan_and_infinity(Bench& bench, DType dtype) {
+  Array a = bench.random(dtype, {5, 9});
+  a.values[10] = not_a_number;
+  a.values[30] = infinity;
+  const Array b = bench.random(dtype, {9, 7});
+  check(bench, a, b);
+  check(bench, a, b, {.bias = Dims{7}, .activation = Activation::relu});
 }
 
 void accumulates_in_f32(Bench& bench, DType dtype) {
@@ -177,8 +173,8 @@ void add_matmul_cases(std::vector<Case>& list) {
   add_case(list, "Matmul.AlphaAndBeta", float_dtypes, alpha_and_beta);
   add_case(list, "Matmul.BiasAndActivation", float_dtypes, bias_and_activation);
   add_case(list, "Matmul.ZeroAlphaIgnoresTheFactors", zero_alpha_ignores_the_factors);
-  add_case(list, "Matmul.Empty", empty);
-  add_case(list, "Matmul.PropagatesNanAndInfinity", propagates_nan_and_infinity);
+  add_case(list, "Matmul.Empty", float_dtypes, empty);
+  add_case(list, "Matmul.PropagatesNanAndInfinity", float_dtypes, propagates_nan_and_infinity);
   add_case(list, "Matmul.AccumulatesInF32", half_dtypes, accumulates_in_f32);
   add_case(list, "Matmul.KeepsEveryF32Bit", keeps_every_f32_bit);
   add_case(list, "Matmul.Large", large);

@@ -8,8 +8,11 @@
 namespace backplane::conformance {
 namespace {
 
-constexpr OpId reductions[] = {OpId::sum, OpId::mean, OpId::reduce_max, OpId::reduce_min,
-                               OpId::argmax};
+/// argmax has cases of its own, since a backend without i64 can still do the others.
+constexpr OpId reductions[] = {OpId::sum, OpId::mean, OpId::reduce_max, OpId::reduce_min};
+constexpr OpId argmax[] = {OpId::argmax};
+constexpr DType only_f32[] = {DType::f32};
+using Ops = std::span<const OpId>;
 
 void launch(const Stream& on, OpId id, const Tensor& out, const Tensor& x, const Dims& axes) {
   const ops::ReduceOptions options{axes};
@@ -34,33 +37,33 @@ void check_reduction(Bench& bench, OpId id, const Array& x, const Dims& axes, Fo
   bench.expect(name_of(id, axes), out, expected);
 }
 
-void check_reductions(Bench& bench, const Array& x, const Dims& axes, Forms forms = {},
+void check_reductions(Bench& bench, Ops ids, const Array& x, const Dims& axes, Forms forms = {},
                       bool keep_axes = false) {
-  for (const OpId id : reductions) check_reduction(bench, id, x, axes, forms, keep_axes);
+  for (const OpId id : ids) check_reduction(bench, id, x, axes, forms, keep_axes);
 }
 
-void reduce_any_axes(Bench& bench, DType dtype) {
+void reduce_any_axes(Bench& bench, DType dtype, Ops ids) {
   const Array x = bench.random(dtype, {3, 5, 7});
   for (const Dims& axes : {Dims{}, Dims{0}, Dims{1}, Dims{-1}, Dims{0, 1}, Dims{0, 2}}) {
-    check_reductions(bench, x, axes);
+    check_reductions(bench, ids, x, axes);
   }
-  check_reductions(bench, x, {1, 2}, {}, true);
-  check_reductions(bench, bench.random(dtype, {}), {});
-  check_reductions(bench, bench.random(dtype, {4, 1, 3}), {1});
-  check_reductions(bench, bench.random(dtype, {2, 2, 3, 2, 2, 2, 3, 2}), {0, 2, 5, 7});
+  check_reductions(bench, ids, x, {1, 2}, {}, true);
+  check_reductions(bench, ids, bench.random(dtype, {}), {});
+  check_reductions(bench, ids, bench.random(dtype, {4, 1, 3}), {1});
+  check_reductions(bench, ids, bench.random(dtype, {2, 2, 3, 2, 2, 2, 3, 2}), {0, 2, 5, 7});
   // A running extreme that starts from 0 would win in one of these.
-  check_reductions(bench, bench.random(dtype, {3, 37}, -9, -1), {1});
-  check_reductions(bench, bench.random(dtype, {3, 37}, 1, 9), {1});
+  check_reductions(bench, ids, bench.random(dtype, {3, 37}, -9, -1), {1});
+  check_reductions(bench, ids, bench.random(dtype, {3, 37}, 1, 9), {1});
 }
 
-void reduce_follows_strides(Bench& bench, DType dtype) {
+void reduce_follows_strides(Bench& bench, DType dtype, Ops ids) {
   const Array x = bench.random(dtype, {2, 3, 4, 5});
   for (const Form form : all_forms) {
-    check_reductions(bench, x, {0, 2, 3}, {after(form, 1), form, form});
-    check_reductions(bench, x, {1}, {after(form, 3), form, form}, true);
+    check_reductions(bench, ids, x, {0, 2, 3}, {after(form, 1), form, form});
+    check_reductions(bench, ids, x, {1}, {after(form, 3), form, form}, true);
   }
   const Array row = bench.random(dtype, {5});
-  for (const OpId id : reductions) {
+  for (const OpId id : ids) {
     for (const Dims& axes : {Dims{0}, Dims{1}}) {
       const Array expected = reference::reduce(id, broadcast(row, {6, 5}), axes, false);
       const Tensor out = bench.output(expected.dtype, expected.shape);
@@ -88,35 +91,32 @@ Array special_rows(Bench& bench, DType dtype) {
   return x;
 }
 
-void reduce_special_values(Bench& bench, DType dtype) {
+void reduce_special_values(Bench& bench, DType dtype, Ops ids) {
   const Array x = special_rows(bench, dtype);
-  for (const Dims& axes : {Dims{0}, Dims{1}, Dims{}}) check_reductions(bench, x, axes);
+  for (const Dims& axes : {Dims{0}, Dims{1}, Dims{}}) check_reductions(bench, ids, x, axes);
 }
 
-void reduce_empty(Bench& bench) {
-  for (const DType dtype : float_dtypes) {
-    const Array x(dtype, {3, 0});
-    check_reductions(bench, x, {0});
-    for (const OpId id : {OpId::sum, OpId::mean}) {
-      check_reduction(bench, id, x, {1}, Form::gapped);
-      check_reduction(bench, id, x, {});
-    }
-    for (const OpId id : {OpId::reduce_max, OpId::reduce_min, OpId::argmax}) {
-      const Tensor out = bench.output(id == OpId::argmax ? DType::i64 : dtype, {3});
-      const Tensor in = bench.input(x);
-      require_error(ErrorCode::invalid_argument, name_of(id, {1}) + " of no elements",
-                    [&] { launch(bench.stream, id, out, in, {1}); });
-    }
+void reduce_empty(Bench& bench, DType dtype) {
+  const Array x(dtype, {3, 0});
+  check_reductions(bench, reductions, x, {0});
+  check_reductions(bench, argmax, x, {0});
+  for (const OpId id : {OpId::sum, OpId::mean}) {
+    check_reduction(bench, id, x, {1}, Form::gapped);
+    check_reduction(bench, id, x, {});
+  }
+  for (const OpId id : {OpId::reduce_max, OpId::reduce_min, OpId::argmax}) {
+    const Tensor out = bench.output(id == OpId::argmax ? DType::i64 : dtype, {3});
+    const Tensor in = bench.input(x);
+    require_error(ErrorCode::invalid_argument, name_of(id, {1}) + " of no elements",
+                  [&] { launch(bench.stream, id, out, in, {1}); });
   }
 }
 
-void argmax_takes_first_tie(Bench& bench) {
-  for (const DType dtype : float_dtypes) {
-    const Array x = bench.whole(dtype, {6, 5, 67}, 0, 9);
-    for (const Form form : {Form::dense, Form::reversed}) {
-      for (const Dims& axes : {Dims{}, Dims{0}, Dims{2}, Dims{0, 2}}) {
-        check_reduction(bench, OpId::argmax, x, axes, form);
-      }
+void argmax_takes_first_tie(Bench& bench, DType dtype) {
+  const Array x = bench.whole(dtype, {6, 5, 67}, 0, 9);
+  for (const Form form : {Form::dense, Form::reversed}) {
+    for (const Dims& axes : {Dims{}, Dims{0}, Dims{2}, Dims{0, 2}}) {
+      check_reduction(bench, OpId::argmax, x, axes, form);
     }
   }
 }
@@ -136,29 +136,29 @@ void sum_accumulates_in_f32(Bench& bench, DType dtype) {
   check_reduction(bench, OpId::sum, x, {});
 }
 
-void reduce_large(Bench& bench) {
+void reduce_large(Bench& bench, DType dtype, Ops ids) {
   // Whole numbers sum exactly, so one lost element shows. The extremes tie, far apart.
-  Array x = bench.whole(DType::f32, {70'000}, 1, 9);
+  Array x = bench.whole(dtype, {70'000}, 1, 9);
   x.values[41'234] = x.values[69'998] = 12;
   x.values[69'999] = -3;
-  check_reductions(bench, x, {});
+  check_reductions(bench, ids, x, {});
   x.values[50'001] = x.values[60'002] = not_a_number;
-  check_reductions(bench, x, {});
-  const Array table = bench.whole(DType::f32, {3000, 37}, -2000, 2000);
-  check_reductions(bench, table, {0});
-  check_reductions(bench, table, {1});
-  check_reductions(bench, bench.random(DType::f32, {3, 5000}), {1});
+  check_reductions(bench, ids, x, {});
+  const Array table = bench.whole(dtype, {3000, 37}, -2000, 2000);
+  check_reductions(bench, ids, table, {0});
+  check_reductions(bench, ids, table, {1});
+  check_reductions(bench, ids, bench.random(dtype, {3, 5000}), {1});
 }
 
 /// Sizes that are multiples of every vector width, for which backends have paths of their own.
-void reduce_whole_vectors(Bench& bench, DType dtype) {
+void reduce_whole_vectors(Bench& bench, DType dtype, Ops ids) {
   const Array table = bench.whole(dtype, {1030, 72}, -9, 9);
-  check_reductions(bench, table, {0});
-  check_reductions(bench, table, {1});
+  check_reductions(bench, ids, table, {0});
+  check_reductions(bench, ids, table, {1});
   const Array images = bench.whole(dtype, {3, 16, 40, 40}, -9, 9);
-  check_reductions(bench, images, {0, 2, 3}, {Form::dense, Form::channels_last, Form::dense});
-  check_reductions(bench, images, {0, 2, 3});
-  check_reductions(bench, images, {1});
+  check_reductions(bench, ids, images, {0, 2, 3}, {Form::dense, Form::channels_last, Form::dense});
+  check_reductions(bench, ids, images, {0, 2, 3});
+  check_reductions(bench, ids, images, {1});
 }
 
 void check_softmax(Bench& bench, const Array& x, int axis = -1, Forms forms = {},
@@ -321,17 +321,26 @@ void rows_large(Bench& bench) {
   }
 }
 
+template <void (*body)(Bench&, DType, Ops)>
+void add_both(std::vector<Case>& list, const std::string& behaviour,
+              std::span<const DType> dtypes) {
+  add_case(list, "Reduce." + behaviour, dtypes,
+           [](Bench& bench, DType dtype) { body(bench, dtype, Ops(reductions)); });
+  add_case(list, "Argmax." + behaviour, dtypes,
+           [](Bench& bench, DType dtype) { body(bench, dtype, Ops(argmax)); });
+}
+
 }  // namespace
 
 void add_reduction_cases(std::vector<Case>& list) {
-  add_case(list, "Reduce.AnyAxes", float_dtypes, reduce_any_axes);
-  add_case(list, "Reduce.FollowsStrides", float_dtypes, reduce_follows_strides);
-  add_case(list, "Reduce.SpecialValues", float_dtypes, reduce_special_values);
-  add_case(list, "Reduce.Empty", reduce_empty);
-  add_case(list, "Reduce.ArgmaxTakesFirstTie", argmax_takes_first_tie);
+  add_both<reduce_any_axes>(list, "AnyAxes", float_dtypes);
+  add_both<reduce_follows_strides>(list, "FollowsStrides", float_dtypes);
+  add_both<reduce_special_values>(list, "SpecialValues", float_dtypes);
+  add_case(list, "Reduce.Empty", float_dtypes, reduce_empty);
+  add_case(list, "Argmax.TakesFirstTie", float_dtypes, argmax_takes_first_tie);
   add_case(list, "Reduce.AccumulatesInF32", half_dtypes, sum_accumulates_in_f32);
-  add_case(list, "Reduce.Large", reduce_large);
-  add_case(list, "Reduce.WholeVectors", float_dtypes, reduce_whole_vectors);
+  add_both<reduce_large>(list, "Large", only_f32);
+  add_both<reduce_whole_vectors>(list, "WholeVectors", float_dtypes);
   add_case(list, "Softmax.ShapesAndStrides", float_dtypes, softmax_shapes_and_strides);
   add_case(list, "Softmax.SpecialValues", float_dtypes, softmax_special_values);
   add_case(list, "LayerNorm.ShapesAndStrides", float_dtypes, layer_norm_shapes_and_strides);

@@ -300,13 +300,13 @@ void add_stream_cases(std::vector<Case>& list) {
   add_case(list, "Stream.ThreadsUseTheirOwn", threads_use_their_own_streams);
   add_case(list, "Event.MarksAPoint", event_marks_a_point);
   add_case(list, "Event.OrdersStreams", event_orders_streams);
-  list.push_back({"Event.OrdersTwoOpens", event_orders_two_opens});
+  add_case(list, "Event.OrdersTwoOpens", event_orders_two_opens);
   add_case(list, "Event.MeasuresTime", events_measure_time);
   add_case(list, "HostTask.RunsOnAFrameworkThread", host_task_runs_on_another_thread);
   add_case(list, "HostTask.RunsBetweenCopies", host_task_runs_between_copies);
   add_case(list, "Failure.DropsLaterWork", failure_drops_later_work);
   add_case(list, "Failure.ReachesAnyWait", failure_reaches_any_wait);
-  list.push_back({"Failure.SpreadsToWaitingStreams", failure_spreads_to_waiting_streams});
+  add_case(list, "Failure.SpreadsToWaitingStreams", failure_spreads_to_waiting_streams);
 }
 
 }  // namespace backplane::conformance

@@ -58,15 +58,21 @@ attempt() {
   echo "-- $step: status $status after $((SECONDS - start)) s" | tee -a "$log"
   ((status == 0)) || failed+=("$step")
 }
+# conform SECONDS COMMAND...: for `backplane check`, where a fallback is only a skip. Here it fails.
+conform() {
+  attempt "$1" 0 "${@:2}"
+  grep -E '^(FAILED |skipped |cuda:[0-9]+: |=========)' "$root/output" | tail -n 12 | cut -c 1-400
+  if grep -q '^cuda:[0-9]*: .* fell back)$' "$root/output"; then failed+=("$step"); fi
+}
 skip() { echo "-- $step: skipped, since $1" | tee -a "$log"; }
 
 for step in "${steps[@]}"; do
   echo "== $step" | tee -a "$log"
   case $step in
-    conformance) attempt 90 12 "$bin/backplane" check cuda ${rehearsal:+--filter Memory} ;;
+    conformance) conform 120 "$bin/backplane" check cuda ${rehearsal:+--filter Memory} ;;
     tensor_cores)
       for part in Matmul Conv2d; do
-        attempt 30 6 "$bin/backplane" check cuda --config "$root/tf32.toml" --filter "$part${rehearsal:+.Empty}"
+        conform 30 "$bin/backplane" check cuda --config "$root/tf32.toml" --filter "$part${rehearsal:+.Empty}"
       done
       ;;
     tests)
@@ -81,10 +87,10 @@ for step in "${steps[@]}"; do
         skip "it needs compute-sanitizer and a real device"
         continue
       fi
-      sanitize=(compute-sanitizer --error-exitcode 1 --report-api-errors no)
-      attempt 150 6 "${sanitize[@]}" --tool memcheck "$bin/backplane" check cuda
-      for part in Reduce.Large Rows.Large; do
-        attempt 30 3 "${sanitize[@]}" --tool racecheck "$bin/backplane" check cuda --filter "$part"
+      sanitize=(compute-sanitizer --error-exitcode 1 --report-api-errors no --target-processes all)
+      conform 200 "${sanitize[@]}" --tool memcheck "$bin/backplane" check cuda
+      for part in Reduce.Large Argmax.Large Rows.Large; do
+        conform 40 "${sanitize[@]}" --tool racecheck "$bin/backplane" check cuda --filter "$part"
       done
       ;;
     example)

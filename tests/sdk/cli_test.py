@@ -58,16 +58,7 @@ class CliTest(ProgramTest):
             ["explain", "--profile", "nope"],
             ["explain", "--config", "gone.toml"],
             ["devices", "--config", bad],
-            ["check", "cpu", "--filter", "nothing"],
         ):
             result = self.run_program(CLI, *arguments, status=2)
             self.assertEqual(result.stdout, "")
             self.assertNotEqual(result.stderr, "")
-
-    def test_check_takes_a_plugin_file_and_reports_failures(self):
-        toy = PLUGINS / "libbackplane_toy.so"
-        report = self.json_of("check", toy, "--filter", "Event.")
-        self.assertEqual((report["passed"], report["failed"], report["skipped"]), (3, 0, 1))
-        strict = self.write("strict.toml", "op_fallback = 'error'")
-        report = self.json_of("check", toy, "--config", strict, "--filter", "Fill.W", status=1)
-        self.assertIn("no kernel for fill", report["failures"][0]["message"])

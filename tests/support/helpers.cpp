@@ -93,26 +93,34 @@ void run_on_threads(int count, const std::function<void(int)>& body) {
   for (auto& thread : threads) thread.get();
 }
 
-bool register_conformance(const std::string& prefix, const conformance::Opener& open) {
+const bp_backend* installed_table(const std::string& name) {
+  const std::filesystem::path folder = Registry(Config()).search_path().back();
+  return &conformance::load_table(folder / ("libbackplane_" + name + ".so"));
+}
+
+bool register_conformance(const std::string& prefix, const conformance::Opener& open,
+                          const std::function<const bp_backend*()>& table) {
   class Case : public ::testing::Test {
    public:
-    Case(const conformance::Case& test, conformance::Opener opener)
-        : test_(test), open_(std::move(opener)) {}
+    explicit Case(std::function<conformance::Outcome()> run) : run_(std::move(run)) {}
     void TestBody() override {
-      const auto [kind, message] = conformance::run(test_, open_);
+      const auto [kind, message, fell_back] = run_();
       if (kind == conformance::Outcome::Kind::skipped) GTEST_SKIP() << message;
       EXPECT_EQ(kind, conformance::Outcome::Kind::passed) << message;
     }
 
    private:
-    const conformance::Case& test_;
-    conformance::Opener open_;
+    std::function<conformance::Outcome()> run_;
   };
   for (const conformance::Case& test : conformance::cases()) {
+    if (test.needs_table && !table) continue;
+    const auto run = [&test, open, table] {
+      return conformance::run(test, open, test.needs_table ? table() : nullptr);
+    };
     const std::size_t dot = test.name.find('.');
     ::testing::RegisterTest((prefix + test.name.substr(0, dot)).c_str(),
                             test.name.substr(dot + 1).c_str(), nullptr, nullptr, __FILE__, __LINE__,
-                            [&test, open]() -> Case* { return new Case(test, open); });
+                            [run]() -> Case* { return new Case(run); });
   }
   return true;
 }

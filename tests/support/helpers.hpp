@@ -84,7 +84,11 @@ class TempFolder {
 
 void run_on_threads(int count, const std::function<void(int)>& body);
 
-/// Registers each conformance case as the test `<prefix><Group>.<Behaviour>`.
-bool register_conformance(const std::string& prefix, const conformance::Opener& open);
+/// Registers each conformance case as the test `<prefix><Group>.<Behaviour>`. Ops that fall back
+/// run to the end. The cases at the C boundary are left out unless there is a way to the `table`.
+bool register_conformance(const std::string& prefix, const conformance::Opener& open,
+                          const std::function<const bp_backend*()>& table = {});
+/// The table of one of the plugins that are built beside the library.
+const bp_backend* installed_table(const std::string& name);
 
 }  // namespace backplane::test

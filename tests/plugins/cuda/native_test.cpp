@@ -7,7 +7,8 @@
 namespace backplane::test {
 namespace {
 
-const bool registered = register_conformance("Cuda", [] { return cuda_registry().open("cuda:0"); });
+const bool registered = register_conformance(
+    "Cuda", [] { return cuda_registry().open("cuda:0"); }, [] { return installed_table("cuda"); });
 
 void scale(const Stream& stream, const Tensor& x, float factor) {
   static const auto call = NVIDIA_FUNCTION(nvidia().blas(), cublasSscal);

@@ -1,0 +1,44 @@
+/// What a device supports, asked without running anything.
+#pragma once
+
+#include <backplane/abi.h>
+
+#include <backplane/layout.hpp>
+#include <backplane/op_call.hpp>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace backplane::conformance {
+
+/// A group of calls in abi.h, or a flag of the device.
+struct Feature {
+  std::string name;
+  bool is_supported = false;
+};
+
+std::vector<Feature> features_of(const bp_backend& table, const DeviceInfo& info);
+
+/// The dtypes that an op is defined for.
+std::span<const DType> dtypes_of(OpId id);
+
+/// A small dense call of an op, in the form that a backend is given, without optional operands.
+struct Sample {
+  Sample(OpId op, DType dtype);
+
+  OpId id;
+  Layout output;
+  std::vector<Layout> inputs;
+  bool pools = false;  ///< Its window and stride are 2 by 2. Other attributes have their defaults.
+};
+
+/// How a device would run an op's sample.
+struct Routes {
+  ops::Route dense = ops::Route::native;
+  ops::Route strided = ops::Route::native;  ///< With gaps between each operand's elements.
+  std::string reason;                       ///< Why the backend declined either, if it did.
+};
+
+Routes routes_of(const Device& device, const Sample& sample);
+
+}  // namespace backplane::conformance
