@@ -1,7 +1,4 @@
 /// Fill, copy, gather and random numbers.
-#include <backplane/half.hpp>
-#include <bit>
-
 #include "convert.hpp"
 
 namespace backplane::cuda {
@@ -13,17 +10,9 @@ class FillKernel final : public GpuKernel {
       : GpuKernel(context), dtype_(op.output().dtype), filler_(context, op.output()) {}
 
  private:
-  std::uint64_t bits_of(const bp_scalar& scalar) const {
-    switch (dtype_) {
-      case DType::f16: return Half(static_cast<float>(scalar.value.f64)).bits;
-      case DType::bf16: return BFloat16(static_cast<float>(scalar.value.f64)).bits;
-      case DType::f32: return std::bit_cast<std::uint32_t>(static_cast<float>(scalar.value.f64));
-      default: return std::bit_cast<std::uint64_t>(scalar.value);
-    }
-  }
-
   void run(Queue& queue, const bp_launch& launch) const override {
-    filler_(queue.stream, sdk::pointer(launch.outputs[0]), bits_of(launch.scalars[0]));
+    filler_(queue.stream, sdk::pointer(launch.outputs[0]),
+            sdk::fill_bits(dtype_, launch.scalars[0]));
   }
 
   DType dtype_;

@@ -3,28 +3,13 @@
 namespace backplane::cuda {
 namespace {
 
-constexpr Binary binary_of(OpId id) {
-  return id <= OpId::relu_backward
-             ? static_cast<Binary>(1 + static_cast<int>(id) - static_cast<int>(OpId::add))
-             : Binary::none;
-}
-constexpr Unary unary_of(OpId id) {
-  return id >= OpId::neg
-             ? static_cast<Unary>(1 + static_cast<int>(id) - static_cast<int>(OpId::neg))
-             : Unary::none;
-}
-static_assert(binary_of(OpId::relu_backward) == Binary::relu_backward &&
-              unary_of(OpId::gelu) == Unary::gelu);
-
 class ElementwiseKernel final : public GpuKernel {
  public:
-  ElementwiseKernel(CUDAContext& context, sdk::Op& op)
+  ElementwiseKernel(CUDAContext& context, sdk::Op& op, sdk::Formula formula)
       : GpuKernel(context),
-        binary_(binary_of(op.id())),
-        mapper_(context, binary_,
-                op.id() == OpId::gelu && op.attribute("approximate") != 0 ? Unary::gelu_tanh
-                                                                          : unary_of(op.id()),
-                op.output(), op.input(0), op.input(binary_ == Binary::none ? 0 : 1)) {}
+        binary_(formula.binary),
+        mapper_(context, binary_, formula.unary, op.output(), op.input(0),
+                op.input(binary_ == Binary::none ? 0 : 1)) {}
 
  private:
   void run(Queue& queue, const bp_launch& launch) const override {
@@ -67,16 +52,13 @@ void Mapper::operator()(cudaStream_t stream, void* out, const void* a, const voi
 
 std::optional<Mapper> make_epilogue(CUDAContext& context, const sdk::Operand& out,
                                     const sdk::Operand* bias, Activation activation) {
-  constexpr std::array unaries{Unary::none,    Unary::relu, Unary::tanh,
-                               Unary::sigmoid, Unary::gelu, Unary::gelu_tanh};
-  if (bias == nullptr && activation == Activation::none) return std::nullopt;
-  return Mapper(context, bias != nullptr ? Binary::add : Binary::none,
-                unaries[static_cast<std::size_t>(activation)], out, out,
-                bias != nullptr ? *bias : out);
+  const auto formula = sdk::epilogue_of(bias != nullptr, activation);
+  if (!formula) return std::nullopt;
+  return Mapper(context, formula->binary, formula->unary, out, out, bias != nullptr ? *bias : out);
 }
 
 std::unique_ptr<Kernel> prepare_elementwise(CUDAContext& context, sdk::Op& op) {
-  return std::make_unique<ElementwiseKernel>(context, op);
+  return std::make_unique<ElementwiseKernel>(context, op, sdk::formula_of(op));
 }
 
 }  // namespace backplane::cuda

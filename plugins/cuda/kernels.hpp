@@ -1,6 +1,7 @@
 /// The GPU's kernels, by family. The device is current while they are prepared and launched.
 #pragma once
 
+#include <backplane/sdk/kernel_setup.hpp>
 #include <backplane/sdk/loop.hpp>
 #include <bit>
 

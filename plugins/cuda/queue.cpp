@@ -1,5 +1,7 @@
 #include "queue.hpp"
 
+#include <backplane/sdk/kernel_setup.hpp>
+
 namespace backplane::cuda {
 
 FaultPool::Lease FaultPool::take() {
@@ -57,15 +59,7 @@ curandGenerator_t Handles::rand(std::uint64_t seed) {
 }
 
 void Fence::check_work() const {
-  if (!fault) return;
-  for (const auto& [report, what, unit] :
-       {std::tuple(fault->index, "gather_rows: the index ", " rows"),
-        std::tuple(fault->label, "softmax_cross_entropy: the label ", " classes")}) {
-    if (report.happened == 0) continue;
-    throw Error(ErrorCode::invalid_argument, what + std::to_string(report.value) +
-                                                 " is out of range for " +
-                                                 std::to_string(report.limit) + unit);
-  }
+  if (fault) sdk::check_fault(*fault);
 }
 
 }  // namespace backplane::cuda

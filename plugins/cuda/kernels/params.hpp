@@ -1,10 +1,15 @@
 /// What the host passes to each kernel. Offsets and strides are in elements.
 #pragma once
 
+#include <backplane/sdk/kernel_data.hpp>
 #include <cstdint>
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): device code has no std::array.
 namespace backplane::cuda {
+
+using sdk::Binary;
+using sdk::Fault;
+using sdk::Unary;
 
 /// No struct here has padding, which would carry stale bytes of the host's stack to the device.
 using Flag = int;
@@ -32,14 +37,6 @@ struct Walk {
 template <int N>
 struct PackedWalk : Walk<N> {
   std::int64_t packs;
-};
-
-/// Where kernels report numbers that are out of range. Of several, any one may be kept.
-struct Fault {
-  struct Report {
-    std::int64_t happened, value, limit;
-  };
-  Report index, label;
 };
 
 /// A vector of i32 or i64.
@@ -77,9 +74,6 @@ struct RandomParams {
   std::int64_t is_normal;
   Walk<1> walk;
 };
-
-enum class Binary { none, add, sub, mul, div, min, max, axpby, relu_backward, scale };
-enum class Unary { none, neg, abs, exp, log, sqrt, tanh, sigmoid, relu, gelu, gelu_tanh };
 
 /// out = unary(binary(a, b))
 struct MapParams {
