@@ -6,10 +6,10 @@
 set -euo pipefail
 
 packages=(g++ cmake ninja-build ccache libboost-dev libspdlog-dev libtomlplusplus-dev libcli11-dev
-  nlohmann-json3-dev libdnnl-dev libhwy-dev zlib1g-dev dataset-fashion-mnist)
+  nlohmann-json3-dev libdnnl-dev libhwy-dev zlib1g-dev ocl-icd-opencl-dev libclblast-dev dataset-fashion-mnist)
 for group in "$@"; do
   case $group in
-    tests) packages+=(libgtest-dev libgmock-dev libbenchmark-dev libboost-context-dev clang python3 xz-utils) ;;
+    tests) packages+=(libgtest-dev libgmock-dev libbenchmark-dev libboost-context-dev pocl-opencl-icd clang python3 xz-utils) ;;
     lint) packages+=(clang-tidy shellcheck python3-venv git) ;;
     *)
       echo "usage: $0 [tests] [lint]" >&2

@@ -64,7 +64,8 @@ TEST(Loading, TheFirstOfANameWinsAndTheOtherNeverRuns) {
   fs::copy(test_plugin("toy"), first.path);
   fs::copy(test_plugin("trap"), second.path / "libbackplane_toy.so");
   const Variable path("BACKPLANE_PLUGIN_PATH", second.path);
-  const Registry registry = with_folders({first.path, first.path / "."}, "plugins.deny = ['cuda']");
+  const Registry registry =
+      with_folders({first.path, first.path / "."}, "plugins.deny = ['cuda', 'opencl']");
   expect_round_trip(registry.open("toy"));
   const std::vector<BackendInfo> backends = registry.backends();
   EXPECT_EQ(backends.back().status, BackendStatus::shadowed);

@@ -65,7 +65,7 @@ class InstallTest(ProgramTest):
     def test_only_the_public_api_is_exported_and_no_test_file_is_installed(self):
         prefix = self.install_and_move()
         for plugin in (prefix / LIBDIR / "backplane").glob("lib*"):
-            self.assertRegex(plugin.name, r"^libbackplane_(cpu|cuda)\.so$")
+            self.assertRegex(plugin.name, r"^libbackplane_(cpu|cuda|opencl)\.so$")
             self.assertEqual(self.exports(plugin), ["backplane_plugin_entry"])
             self.assertNotRegex(self.run_program("ldd", plugin).stdout, "libbackplane|libcu")
         public = re.compile(
@@ -75,9 +75,11 @@ class InstallTest(ProgramTest):
         exports = self.exports(prefix / LIBDIR / "libbackplane.so")
         self.assertEqual([name for name in exports if not public.match(name)], [])
 
-    def test_it_configures_without_a_cuda_toolkit_and_says_so(self):
+    def test_it_configures_without_a_cuda_toolkit_or_clblast_and_says_so(self):
         result = self.run_program(
             *("cmake", "-S", SOURCE, "-B", "plain", "-DBUILD_TESTING=OFF"),
             "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON",
+            "-DCMAKE_DISABLE_FIND_PACKAGE_CLBlast=ON",
         )
         self.assertIn("Leaving out the CUDA plugin: no CUDA toolkit", result.stdout)
+        self.assertIn("Leaving out the OpenCL plugin: ", result.stdout)

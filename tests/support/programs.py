@@ -24,7 +24,7 @@ class ProgramTest(unittest.TestCase):
     def run_program(self, *command, status=0, **variables):
         environment = {k: v for k, v in os.environ.items() if not k.startswith("BACKPLANE_")}
         environment.update(XDG_CONFIG_HOME="/nonexistent", XDG_CONFIG_DIRS="/nonexistent")
-        environment.update(CUDA_VISIBLE_DEVICES="")
+        environment.update(CUDA_VISIBLE_DEVICES="", OCL_ICD_VENDORS="/nonexistent")
         environment.update({name: str(value) for name, value in variables.items()})
         result = subprocess.run(
             [str(part) for part in command],

@@ -7,9 +7,10 @@
 
 namespace backplane::test {
 
-/// A registry that has `toy` and `minimal` compiled in, and no CUDA, whatever the machine has.
+/// A registry that has `toy` and `minimal` compiled in, and no CUDA or OpenCL, whatever the machine
+/// has.
 inline Registry toy_registry(const std::string& config = "") {
-  Registry registry(Config::parse("plugins.deny = ['cuda']\n" + config, "app.toml"));
+  Registry registry(Config::parse("plugins.deny = ['cuda', 'opencl']\n" + config, "app.toml"));
   registry.add(sdk::backend_table<ToyBackend>("toy"));
   registry.add(sdk::backend_table<MinimalBackend>("minimal"));
   return registry;

@@ -13,8 +13,9 @@ std::string cuda_library_path();
 
 /// `options` are further lines of [backend.cuda].
 inline Registry cuda_registry(const std::string& options = "") {
-  return Registry(Config::parse("op_fallback = 'error'\n[backend.cuda]\nlibrary_path = '" +
-                                cuda_library_path() + "'\n" + options));
+  return Registry(Config::parse(
+      "op_fallback = 'error'\nplugins.deny = ['opencl']\n[backend.cuda]\nlibrary_path = '" +
+      cuda_library_path() + "'\n" + options));
 }
 
 /// The libraries that the plugin uses, for calls of the test's own.
