@@ -35,10 +35,12 @@ class OpenCLTest(ProgramTest):
         listing = self.json_of(program, "devices", **options)
         return next(backend for backend in listing["backends"] if backend["name"] == "opencl")
 
-    def test_it_conforms(self):
+    def test_it_conforms_and_runs_all_but_the_image_ops_itself(self):
         report = self.json_of_kernels(CLI, "check", "opencl")
         self.assertEqual(report["failures"], [])
-        self.assertGreater(report["passed"], 90)
+        for op, dtypes in report["supports"]["ops"].items():
+            self.assertEqual(dtypes["f32"]["dense"], "fallback" if "2d" in op else "native", op)
+        self.assertIn("Matmul.Large", str(report["passes"]))
 
     def test_the_mlp_trains_as_on_the_cpu_with_no_fallback(self):
         train = (BUILD / "bin/backplane-fashion", "--data", self.write_dataset(), "--seed", 1)
