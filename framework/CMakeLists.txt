@@ -37,19 +37,23 @@ add_library(backplane SHARED
   src/config/source_text.cpp
   src/config/toml_reader.cpp
   src/core/object.cpp
+  src/device/current.cpp
   src/device/device.cpp
   src/device/device_state.cpp
   src/device/open_devices.cpp
   src/device/physical_device.cpp
   src/device/plugin_context.cpp
+  src/device/plugin_extensions.cpp
   src/memory/allocator.cpp
   src/memory/arena.cpp
   src/memory/block.cpp
   src/memory/block_cache.cpp
   src/memory/buffer.cpp
+  src/memory/constant.cpp
   src/memory/tensor.cpp
   src/memory/views.cpp
   src/ops/fallback.cpp
+  src/ops/module.cpp
   src/ops/named_op.cpp
   src/ops/plan.cpp
   src/ops/run.cpp
@@ -65,10 +69,13 @@ add_library(backplane SHARED
   src/registry/selection.cpp
   src/stream/event.cpp
   src/stream/execute.cpp
+  src/stream/graph.cpp
+  src/stream/host_code.cpp
   src/stream/marker.cpp
   src/stream/progress.cpp
   src/stream/stream.cpp
   src/stream/submit.cpp
+  src/stream/thread_mode.cpp
   src/stream/transfer.cpp
   src/stream/worker.cpp)
 add_library(Backplane::backplane ALIAS backplane)

@@ -117,6 +117,12 @@ std::unique_ptr<Kernel> CPUContext::prepare(sdk::Op& op) {
   return nullptr;
 }
 
+void CPUContext::parallel_for(std::int64_t count, bp_range_body body, void* user) {
+  // Only the host knows what an item costs, so any two are worth sharing.
+  cpu::parallel_for(threads_, count, 1 << 15,
+                    [&](std::int64_t begin, std::int64_t end) { body(user, begin, end); });
+}
+
 void CPUContext::thread_idle() noexcept { Team::rest(); }
 
 }  // namespace backplane::cpu

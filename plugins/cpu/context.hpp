@@ -21,8 +21,10 @@ class CPUContext final : public sdk::Context {
   MemoryInfo memory_info() override;
   void copy_peer(bp_queue queue, DeviceContext& dst_context, Address dst,
                  DeviceContext& src_context, Address src, std::uint64_t bytes) override;
+  bool peer_enable(DeviceContext& /*peer*/) override { return true; }
   Address memory_import(void* native, std::uint64_t bytes) override;
   std::unique_ptr<Kernel> prepare(sdk::Op& op) override;
+  void parallel_for(std::int64_t count, bp_range_body body, void* user) override;
   void thread_idle() noexcept override;
 
  private:

@@ -45,6 +45,9 @@ class CUDAContext final : public sdk::Context {
   Address memory_import(void* native, std::uint64_t bytes) override;
 
   std::unique_ptr<Kernel> prepare(sdk::Op& op) override;
+  void* current_enter() override;
+  void current_leave(void* previous) noexcept override;
+  bool is_current() override;
   const void* extension(const char* name) noexcept override;
 
   // For the kernels.

@@ -21,25 +21,29 @@ void* CUDAContext::host_handle(bp_queue queue, std::int32_t kind, std::uint64_t 
 
 bp_cuda_extension CUDAContext::make_extension() {
   return {sizeof(bp_cuda_extension), this,
-          [](void* self, bp_queue queue, std::int32_t kind, std::uint64_t seed, void** handle,
-             bp_error* error) {
+          [](void* self, bp_queue queue, std::int32_t kind, std::uint64_t seed,
+             std::uint32_t /*flags*/, void** handle, bp_error* error) {
             return sdk::guarded(error, [&] {
               *handle = static_cast<CUDAContext*>(self)->host_handle(queue, kind, seed);
             });
-          },
-          [](void* self, void** previous, bp_error* error) {
-            return sdk::guarded(error, [&] {
-              const auto& context = *static_cast<CUDAContext*>(self);
-              CUcontext current = nullptr;
-              context.driver_.get_context(&current);
-              context.driver_.set_context(context.context_);
-              *previous = current;
-            });
-          },
-          [](void* self, void* previous) {
-            static_cast<CUDAContext*>(self)->driver_.set_context.quietly(
-                static_cast<CUcontext>(previous));
           }};
+}
+
+void* CUDAContext::current_enter() {
+  CUcontext current = nullptr;
+  driver_.get_context(&current);
+  driver_.set_context(context_);
+  return current;
+}
+
+void CUDAContext::current_leave(void* previous) noexcept {
+  driver_.set_context.quietly(static_cast<CUcontext>(previous));
+}
+
+bool CUDAContext::is_current() {
+  CUcontext current = nullptr;
+  driver_.get_context(&current);
+  return current == context_;
 }
 
 const void* CUDAContext::extension(const char* name) noexcept {

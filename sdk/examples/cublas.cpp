@@ -14,7 +14,7 @@ int main() try {
   stream.upload(x, std::vector<float>{1, 2, 3, 4});
   bp::ops::mul(stream, x, x, x);
   {
-    const bp::cuda::DeviceScope scope(device);
+    const bp::DeviceScope scope(device);
     const float factor = 10;
     auto* data = static_cast<float*>(stream.address(x, bp::Use::write));
     const cublasStatus_t status = cublasSscal(bp::cuda::cublas(stream), 4, &factor, data, 1);

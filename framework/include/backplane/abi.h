@@ -156,6 +156,8 @@ typedef struct bp_scalar {
   } value;
 } bp_scalar;
 
+enum { BP_OPERAND_CONSTANT = 1 }; /* an input that never changes, and so may be packed */
+
 typedef struct bp_operand {
   size_t struct_size;
   bp_dtype dtype;
@@ -164,6 +166,7 @@ typedef struct bp_operand {
   const int64_t* strides; /* in elements; never negative; 0 along a broadcast axis */
   uint32_t alignment;     /* the first element's address is a multiple of this, at every launch */
   int32_t aliases;        /* of an input: the output that is the very same view, else -1 */
+  uint64_t flags;         /* BP_OPERAND_*: facts, which a backend is free to ignore */
 } bp_operand;
 
 typedef struct bp_attribute {
@@ -287,10 +290,23 @@ typedef struct bp_backend {
 
   /* Others, each optional. */
 
-  /* A table of further calls that lives as long as `context`, or null. Does not block. */
+  /* A table of further calls that lives as long as `context`, or null. Does not block.
+   * extensions.h has those that the framework asks for. */
   const void* (*extension)(bp_context context, const char* name);
   /* The calling thread has gone idle; give back what you keep for it, such as helper threads. */
   void (*thread_idle)(bp_context context);
+  /* Lets this device's kernels and copies reach the memory of another context of the backend, and
+   * tells whether they can. Only thread-safe devices are asked. May block. */
+  bp_code (*peer_enable)(bp_context context, bp_context peer, int32_t* enabled, bp_error* error);
+
+  /* Constants: both, or neither. */
+
+  /* The size of a constant input in the form that `kernel` wants it; 0 to take it as it is. If it
+   * is not 0, every launch gets the packed copy's address in place of that input's. */
+  uint64_t (*packed_bytes)(bp_context context, bp_kernel kernel, size_t input);
+  /* Writes that form to `dst`, which is aligned as an allocation is. The framework owns it. */
+  bp_code (*pack)(bp_context context, bp_queue queue, bp_kernel kernel, size_t input,
+                  bp_address dst, bp_address src, bp_error* error);
 } bp_backend;
 
 /* Returns a table that lives as long as the process. It is called once, is told the host's ABI

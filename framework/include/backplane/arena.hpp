@@ -35,6 +35,11 @@ class BACKPLANE_API Arena : public detail::Handle<Arena> {
   std::uint64_t used() const;
   /// Bytes held.
   std::uint64_t reserved() const;
+
+ private:
+  friend class ArenaGroup;
+  /// Throws as `revert` would.
+  void check(const Mark& mark) const;
 };
 
 }  // namespace backplane

@@ -1,6 +1,7 @@
 /// All that a host needs.
 #pragma once
 
+#include <backplane/arena_group.hpp>
 #include <backplane/half.hpp>
 #include <backplane/log.hpp>
 #include <backplane/named_op.hpp>

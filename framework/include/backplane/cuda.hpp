@@ -23,24 +23,17 @@ inline const bp_cuda_extension& extension(const Device& device) {
   return *static_cast<const bp_cuda_extension*>(table);
 }
 
-/// Makes a call that gives one pointer.
-template <class Call, class... Arguments>
-void* ask(const Device& device, Call bp_cuda_extension::*call, Arguments... arguments) {
+template <class T>
+T* handle(const Stream& stream, std::int32_t kind) {
+  const Device device = stream.device();
   const bp_cuda_extension& table = extension(device);
   bp_error error;
   error.struct_size = sizeof(error);
   void* result = nullptr;
-  const bp_code code = (table.*call)(table.self, arguments..., &result, &error);
+  const bp_code code = table.handle(table.self, stream.native_queue(), kind, device.seed(),
+                                    device.tensor_cores() ? BP_OP_ALLOW_TF32 : 0, &result, &error);
   if (code != BP_OK) throw Error(static_cast<ErrorCode>(code), device.id() + ": " + error.message);
-  return result;
-}
-
-template <class T>
-T* handle(const Stream& stream, std::int32_t kind) {
-  const Device device = stream.device();
-  extension(device);
-  return static_cast<T*>(
-      ask(device, &bp_cuda_extension::handle, stream.native_queue(), kind, device.seed()));
+  return static_cast<T*>(result);
 }
 
 }  // namespace detail
@@ -53,6 +46,7 @@ T* handle(const Stream& stream, std::int32_t kind) {
 inline CUstream_st* native_stream(const Stream& stream) {
   return detail::handle<CUstream_st>(stream, BP_CUDA_STREAM);
 }
+/// Its math mode is set anew when it is taken after a change of `Device::tensor_cores`.
 inline cublasContext* cublas(const Stream& stream) {
   return detail::handle<cublasContext>(stream, BP_CUDA_CUBLAS);
 }
@@ -63,23 +57,6 @@ inline cudnnContext* cudnn(const Stream& stream) {
 inline curandGenerator_st* curand(const Stream& stream) {
   return detail::handle<curandGenerator_st>(stream, BP_CUDA_CURAND);
 }
-
-/// Makes a device current on this thread, and at its end restores what was current, even nothing.
-class DeviceScope {
- public:
-  explicit DeviceScope(Device device)
-      : device_(std::move(device)),
-        table_(detail::extension(device_)),
-        previous_(detail::ask(device_, &bp_cuda_extension::enter)) {}
-  DeviceScope(const DeviceScope&) = delete;
-  DeviceScope& operator=(const DeviceScope&) = delete;
-  ~DeviceScope() { table_.leave(table_.self, previous_); }
-
- private:
-  Device device_;
-  const bp_cuda_extension& table_;
-  void* previous_;
-};
 
 /// A stream over the host's own, which must outlive the device. CUDA's three default streams work
 /// too.

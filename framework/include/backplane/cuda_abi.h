@@ -14,12 +14,9 @@ typedef struct bp_cuda_extension {
   size_t struct_size;
   void* self; /* the first argument of each call */
   /* Gives a BP_CUDA_* handle that is bound to `queue`, and lives as long. The first call makes it,
-   * may block, and takes `seed` for a generator. */
-  bp_code (*handle)(void* self, bp_queue queue, int32_t kind, uint64_t seed, void** handle,
-                    bp_error* error);
-  /* Makes the device current on the calling thread, and gives what `leave` is to restore. */
-  bp_code (*enter)(void* self, void** previous, bp_error* error);
-  void (*leave)(void* self, void* previous);
+   * may block, and takes `seed` for a generator. `flags` are BP_OP_*. */
+  bp_code (*handle)(void* self, bp_queue queue, int32_t kind, uint64_t seed, uint32_t flags,
+                    void** handle, bp_error* error);
 } bp_cuda_extension;
 /* NOLINTEND(modernize-*) */
 

@@ -5,6 +5,7 @@
 #include <backplane/explanation.hpp>
 #include <backplane/stream.hpp>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -27,11 +28,18 @@ class BACKPLANE_API Device : public detail::Handle<Device> {
  public:
   /// Such as "cuda:0".
   const std::string& id() const;
+  /// What the host calls it; its id, until one is set.
+  std::string label() const;
+  void set_label(std::string_view label) const;
   const DeviceInfo& info() const;
   /// The values that it was opened with.
   const DeviceOption& option() const;
   /// Why it was picked.
   const Explanation& explanation() const;
+  /// Whether the device orders work and waits for events by itself, with no help from threads.
+  bool has_queues() const;
+  /// Whether its memory may hold C++ objects that are not trivially copyable.
+  bool holds_objects() const;
 
   /// The stream of that index, from 0 to 1023, made on first use.
   Stream stream(int index = 0) const;
@@ -53,16 +61,73 @@ class BACKPLANE_API Device : public detail::Handle<Device> {
   MemoryStats memory_stats() const;
   /// Gives cached memory that no queued work uses back to the backend.
   void trim() const;
+  /// Has the cache and the arenas draw on the host's allocator in place of the backend's. Its
+  /// memory is as `wrap` takes it, and aligned to `info().alignment`; null means out of memory.
+  /// Any thread may call the two. Throws `invalid_argument` while buffers or arenas hold memory.
+  void set_allocator(std::function<void*(std::uint64_t bytes)> allocate,
+                     std::function<void(void* memory)> deallocate) const;
+  /// Lets this device reach the memory of `peer` directly, and tells whether it can.
+  bool enable_peer_access(const Device& peer) const;
 
   /// The seed of the random ops: the one given, else one that was drawn.
   std::uint64_t seed() const;
-  /// Restarts the random sequence.
+  /// Restarts the random ops and `HostGenerator`.
   void set_seed(std::uint64_t seed) const;
   /// How many op calls have run on the CPU because this device declined them.
   std::uint64_t fallback_count() const;
+  /// Whether f32 matmul and convolution may round their inputs to TF32. It starts as the backend's
+  /// option `tensor_cores` says, and a change holds for the ops that are called after it.
+  bool tensor_cores() const;
+  void set_tensor_cores(bool allowed) const;
+
+  /// Compiles or loads a host's own code, unless it is among the last 64 that were asked for.
+  /// Throws `invalid_argument`, with the compiler's log, or `unsupported`.
+  Module load_module(CodeFormat format, std::string_view code,
+                     const std::vector<std::string>& compiler_options = {}) const;
+
+  /// Makes it this thread's device for native calls. Backplane's own calls never depend on that.
+  void make_current() const;
+  /// As its driver says, if that keeps a current device; else, whether it was made current last.
+  bool is_current() const;
 
   /// The backend's table of that name, such as the one behind <backplane/cuda.hpp>, or null.
   const void* extension(const char* name) const;
+
+ private:
+  friend class DeviceGroup;
+  friend class HostGenerator;
+  bool was_made_current_last() const;
+  std::uint32_t draw_on_host() const;
+};
+
+/// Makes a device current on this thread, and at its end restores what was current, even nothing.
+class BACKPLANE_API DeviceScope {
+ public:
+  explicit DeviceScope(Device device);
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope();
+
+ private:
+  Device device_;
+  std::uint64_t previous_;
+  void* drivers_previous_;
+};
+
+/// A device's std::mt19937, for the distributions of <random>. Any thread may use it, and all of a
+/// device's draw from one sequence. Its seed is the two halves of the device's, XORed.
+class HostGenerator {
+ public:
+  using result_type = std::uint32_t;
+
+  explicit HostGenerator(Device device) : device_(std::move(device)) {}
+
+  static constexpr result_type min() { return 0; }
+  static constexpr result_type max() { return ~result_type{0}; }
+  result_type operator()() const { return device_.draw_on_host(); }
+
+ private:
+  Device device_;
 };
 
 }  // namespace backplane

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <backplane/abi.h>
+#include <backplane/extensions.h>
 
 #include <backplane/device_info.hpp>
 #include <backplane/error.hpp>
@@ -30,13 +30,21 @@ class Kernel {
   /// Device memory that each launch needs.
   virtual std::uint64_t scratch_bytes() const { return 0; }
   virtual void launch(bp_queue queue, const bp_launch& arguments) = 0;
+
+  /// The size of a constant input in the form that this kernel wants it; 0 to take it as it is.
+  /// If it is not 0, every launch gets the address of what `pack` wrote in place of that input's.
+  virtual std::uint64_t packed_bytes(std::size_t /*input*/) const noexcept { return 0; }
+  virtual void pack(bp_queue /*queue*/, std::size_t /*input*/, Address /*dst*/, Address /*src*/) {
+    throw Error(ErrorCode::failed, "the kernel has packed_bytes, but no pack");
+  }
 };
 
 /// One opened device, in raw handles. A backend derives from it, and so does the framework's
 /// view of a plugin; the object itself never crosses a library boundary.
 ///
-/// Each member is the call of the same name in abi.h, which states its contract; a failure is a
-/// thrown `Error`. Override only what the hardware does: the framework stands in for the rest.
+/// Each member is the call of the same name in abi.h or extensions.h, which state its contract; a
+/// failure is a thrown `Error`. Override only what the hardware does: the framework stands in for
+/// the rest.
 class DeviceContext {
  public:
   DeviceContext() = default;
@@ -74,6 +82,7 @@ class DeviceContext {
                          DeviceContext& /*src_context*/, Address /*src*/, std::uint64_t /*bytes*/) {
     lacks("peer copies");
   }
+  virtual bool peer_enable(DeviceContext& /*peer*/) { return false; }
   virtual Address memory_import(void* /*native*/, std::uint64_t /*bytes*/) {
     lacks("native memory to wrap");
   }
@@ -81,6 +90,36 @@ class DeviceContext {
   /// Throws `unsupported` to decline. Plugins override `sdk::Context::prepare` instead.
   virtual std::unique_ptr<Kernel> prepare_kernel(const bp_op& /*op*/) { lacks("ops"); }
 
+  // Modules: all of these five, or none.
+  virtual bp_module module_load(const bp_module_code& /*code*/) { lacks("modules"); }
+  virtual void module_unload(bp_module /*module*/) noexcept {}
+  virtual bp_function function_find(bp_module /*module*/, const char* /*name*/) {
+    lacks("modules");
+  }
+  virtual void function_check(bp_function /*function*/, const bp_function_call& /*call*/) {
+    lacks("modules");
+  }
+  virtual void function_launch(bp_queue /*queue*/, bp_function /*function*/,
+                               const bp_function_call& /*call*/) {
+    lacks("modules");
+  }
+
+  // Capture: all of these four, or none.
+  virtual void capture_begin(bp_queue /*queue*/) { lacks("capture"); }
+  virtual bp_capture capture_end(bp_queue /*queue*/) { lacks("capture"); }
+  virtual void capture_launch(bp_queue /*queue*/, bp_capture /*capture*/) { lacks("capture"); }
+  virtual void capture_release(bp_capture /*capture*/) noexcept {}
+
+  virtual void parallel_for(std::int64_t /*count*/, bp_range_body /*body*/, void* /*user*/) {
+    lacks("parallel-for");
+  }
+
+  // The current device: all of these three, or none.
+  virtual void* current_enter() { lacks("current device"); }
+  virtual void current_leave(void* /*previous*/) noexcept {}
+  virtual bool is_current() { lacks("current device"); }
+
+  /// The backend's own tables.
   virtual const void* extension(const char* /*name*/) noexcept { return nullptr; }
   virtual void thread_idle() noexcept {}
 

@@ -29,6 +29,13 @@ class Scalar {
   }
 
   const bp_scalar& raw() const { return raw_; }
+  /// Converted as `static_cast` would.
+  template <class T>
+  T as() const {
+    if (raw_.type == BP_SCALAR_F64) return static_cast<T>(raw_.value.f64);
+    return raw_.type == BP_SCALAR_I64 ? static_cast<T>(raw_.value.i64)
+                                      : static_cast<T>(raw_.value.u64);
+  }
 
  private:
   bp_scalar raw_{};

@@ -3,7 +3,8 @@
 #include <backplane/abi.h>
 
 #include <backplane/config.hpp>
-#include <backplane/device.hpp>
+#include <backplane/device_group.hpp>
+#include <backplane/named_op.hpp>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -59,6 +60,9 @@ class BACKPLANE_API Registry {
   /// The first device with that kind of memory.
   Device open(DeviceType type) const;
   Device open_profile(std::string_view profile) const { return open({}, profile); }
+  /// As `open`, but with every device that the first working entry covers: "cuda" gives all of that
+  /// backend's that meet `[require]`, and "gpu" all GPUs.
+  DeviceGroup open_all(std::string_view selector = {}, std::string_view profile = {}) const;
 
   /// What `open` would pick. It loads the candidates' plugins, but opens no device.
   Explanation explain(std::string_view selector = {}, std::string_view profile = {}) const;
@@ -73,6 +77,10 @@ class BACKPLANE_API Registry {
   std::string load(const std::filesystem::path& file);
   /// The same for a backend compiled into the host. The table must live as long as the process.
   std::string add(const bp_backend& table);
+  /// Registers one backend's version of an op for `ops::call`, on all of this registry's devices.
+  /// `name` has a prefix, as "app.blur" has. A handle that `function` holds keeps its device open
+  /// for good. Throws `invalid_argument` if that version is there already.
+  void add_op(std::string_view name, std::string_view backend, ops::Implementation function);
 
  private:
   std::shared_ptr<detail::RegistryState> state_;

@@ -33,6 +33,9 @@ class BACKPLANE_API Tensor {
   /// Whether it is row-major with no gaps.
   bool is_dense() const { return layout_.is_dense(); }
 
+  /// The part of the buffer from the first element to the last.
+  Buffer bytes() const { return buffer_.slice(offset_, layout_.extent()); }
+
   /// Every `step`th index of `axis` in [begin, end). Bounds outside the axis are an error.
   Tensor slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1) const;
   /// Swaps two axes; by default the last two.

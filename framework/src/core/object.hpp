@@ -66,6 +66,12 @@ struct Access {
     return *static_cast<T*>(handle.object_);
   }
 
+  /// The handle is not empty.
+  template <class T, class H>
+  static T& get_unchecked(const Handle<H>& handle) noexcept {
+    return *static_cast<T*>(handle.object_);
+  }
+
   template <class H>
   static H handle(Object& object) {
     H result;

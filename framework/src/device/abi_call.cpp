@@ -18,12 +18,14 @@ constexpr bp_services services{sizeof(bp_services), log_for_plugin};
 
 }  // namespace
 
-Error CallError::to_error(bp_code code, const std::string& prefix) {
+Error CallError::to_error(bp_code code, const std::string& prefix, bool keeps_lines) {
   const std::string_view text(raw_.message, strnlen(raw_.message, sizeof(raw_.message)));
   const bool known = code >= BP_FAILED && code <= BP_DEVICE_LOST;
+  std::vector<std::string> lines = keeps_lines ? split(text, '\n') : std::vector{std::string(text)};
+  for (std::string& line : lines) line = escape(line);
   return {known ? static_cast<ErrorCode>(code) : ErrorCode::failed,
           prefix + (text.empty() ? cat("the backend gave code ", code, " and no message")
-                                 : escape(text))};
+                                 : join(lines, "\n"))};
 }
 
 CallSettings::CallSettings(const std::vector<std::string>& values) {

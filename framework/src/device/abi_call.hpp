@@ -29,7 +29,7 @@ class CallError {
 
   bp_error* get() { return &raw_; }
   /// What the plugin meant by a code that is not BP_OK.
-  Error to_error(bp_code code, const std::string& prefix = {});
+  Error to_error(bp_code code, const std::string& prefix = {}, bool keeps_lines = false);
 
  private:
   bp_error raw_;

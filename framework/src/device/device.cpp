@@ -1,6 +1,7 @@
 #include <backplane/device.hpp>
 
 #include "core/text.hpp"
+#include "device/host_allocator.hpp"
 #include "memory/arena_state.hpp"
 #include "memory/buffer_state.hpp"
 
@@ -15,6 +16,12 @@ const std::string& Device::id() const { return state_of(*this).id(); }
 const DeviceInfo& Device::info() const { return state_of(*this).info(); }
 const DeviceOption& Device::option() const { return state_of(*this).plan().option; }
 const Explanation& Device::explanation() const { return state_of(*this).explanation; }
+std::string Device::label() const { return state_of(*this).label(); }
+void Device::set_label(std::string_view label) const { state_of(*this).set_label(label); }
+bool Device::has_queues() const { return state_of(*this).context().has_queues(); }
+bool Device::holds_objects() const {
+  return info().type == DeviceType::CPU && info().host_addressable && !has_queues();
+}
 
 Stream Device::stream(int index) const {
   return Access::handle<Stream>(state_of(*this).stream(index));
@@ -74,6 +81,23 @@ void Device::trim() const {
   device.host_memory().trim(false);
 }
 
+void Device::set_allocator(std::function<void*(std::uint64_t)> allocate,
+                           std::function<void(void*)> deallocate) const {
+  DeviceState& device = state_of(*this);
+  if (!allocate || !deallocate) detail::refuse("an allocator needs both of its functions");
+  if (device.context().table().memory_import == nullptr)
+    detail::fail(ErrorCode::unsupported, device.id(), " cannot use memory that the host allocated");
+  device.set_allocator(std::make_unique<detail::HostAllocator>(
+      device.context(), device.info(), std::move(allocate), std::move(deallocate)));
+}
+
+bool Device::enable_peer_access(const Device& peer) const {
+  return state_of(*this).context().peer_enable(state_of(peer).context());
+}
+
+bool Device::tensor_cores() const { return state_of(*this).tensor_cores; }
+void Device::set_tensor_cores(bool allowed) const { state_of(*this).tensor_cores = allowed; }
+std::uint32_t Device::draw_on_host() const { return state_of(*this).draw_on_host(); }
 std::uint64_t Device::seed() const { return state_of(*this).take_random_blocks(0).seed; }
 void Device::set_seed(std::uint64_t seed) const { state_of(*this).set_seed(seed); }
 std::uint64_t Device::fallback_count() const { return state_of(*this).fallback_count.load(); }

@@ -1,23 +1,35 @@
 #include "device/device_state.hpp"
 
+#include <random>
+
 #include "core/text.hpp"
+#include "device/host_allocator.hpp"
 #include "device/open_devices.hpp"
 #include "memory/arena_state.hpp"
+#include "ops/module_cache.hpp"
 #include "ops/plan_cache.hpp"
 
 namespace backplane::detail {
 
 constexpr std::size_t max_streams = 1024;
+static std::atomic<std::uint64_t> next_device_serial{1};
+
+struct DeviceState::HostRandom {
+  std::mt19937 engine;
+};
 
 DeviceState::DeviceState(DevicePlan plan)
     : plan_(std::move(plan)),
       id_(to_string(plan_.option)),
+      serial_(next_device_serial++),
       context_(*plan_.table, plan_.option.index, plan_.info, plan_.option_values),
       fences_(context_),
       memory_(device_source()),
       host_memory_(host_source()),
       plans_(std::make_unique<PlanCache>()),
-      random_{plan_.option.seed.value_or(0), 0} {
+      modules_(std::make_unique<ModuleCache>(context_)),
+      random_{plan_.option.seed.value_or(0), 0},
+      label_(id_) {
   const auto option = plan_.option.options.find("tensor_cores");
   tensor_cores = option != plan_.option.options.end() && option->second == "true";
   add_open_device(*this);
@@ -33,6 +45,7 @@ DeviceState::~DeviceState() {
   arenas_.clear();
   for (const auto& stream : streams_) stream->shut_down();
   plans_.reset();
+  modules_.reset();
   memory_.trim(true);
   host_memory_.trim(true);
   streams_.clear();
@@ -49,8 +62,16 @@ Allocator::Source DeviceState::device_source() {
     }
   };
   return {.name = id_,
-          .allocate = [this](std::uint64_t bytes) { return context_.allocate(bytes); },
-          .deallocate = [this](void* memory) { context_.deallocate(memory); },
+          .allocate =
+              [this](std::uint64_t bytes) {
+                HostAllocator* hosts = host_allocator_;
+                return hosts != nullptr ? hosts->allocate(bytes) : context_.allocate(bytes);
+              },
+          .deallocate =
+              [this](void* memory) {
+                HostAllocator* hosts = host_allocator_;
+                if (hosts == nullptr || !hosts->deallocate(memory)) context_.deallocate(memory);
+              },
           .reclaim_elsewhere = reclaim,
           .alignment = info().alignment,
           .splits_blocks = info().splits_blocks,
@@ -84,8 +105,8 @@ Queue* DeviceState::next_queue() {
 }
 
 StreamState& DeviceState::add_stream(const std::string& name, Queue* queue, bool is_direct) {
-  return *streams_.emplace_back(
-      std::make_unique<StreamState>(*this, cat(id_, " ", name), queue, is_direct));
+  return *streams_.emplace_back(std::make_unique<StreamState>(
+      *this, cat(id_, " ", name), static_cast<int>(streams_.size()), queue, is_direct));
 }
 
 StreamState& DeviceState::stream(int index) {
@@ -157,6 +178,36 @@ DeviceState::RandomRange DeviceState::take_random_blocks(std::uint64_t count) {
 void DeviceState::set_seed(std::uint64_t seed) {
   const std::lock_guard lock(mutex_);
   random_ = {seed, 0};
+  host_random_.reset();
+}
+
+std::uint32_t DeviceState::draw_on_host() {
+  const std::lock_guard lock(mutex_);
+  if (!host_random_) {
+    const auto seed = static_cast<std::uint32_t>(random_.seed ^ random_.seed >> 32);
+    host_random_ = std::make_unique<HostRandom>(HostRandom{std::mt19937(seed)});
+  }
+  return static_cast<std::uint32_t>(host_random_->engine());
+}
+
+std::string DeviceState::label() {
+  const std::lock_guard lock(mutex_);
+  return label_;
+}
+
+void DeviceState::set_label(std::string_view label) {
+  const std::lock_guard lock(mutex_);
+  label_ = label;
+}
+
+void DeviceState::set_allocator(std::unique_ptr<HostAllocator> allocator) {
+  memory_.trim(true);
+  if (const std::uint64_t held = memory_.stats().reserved; held > 0)
+    refuse(id_, " holds ", format_bytes(held), " already; set its allocator before it allocates");
+  const std::lock_guard lock(mutex_);
+  if (owned_allocator_) refuse(id_, " has an allocator of the host's already");
+  owned_allocator_ = std::move(allocator);
+  host_allocator_ = owned_allocator_.get();
 }
 
 }  // namespace backplane::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <backplane/device.hpp>
+#include <backplane/named_op.hpp>
 #include <deque>
 #include <map>
 
@@ -11,6 +11,8 @@
 namespace backplane::detail {
 
 struct ArenaState;
+class HostAllocator;
+class ModuleCache;
 class PlanCache;
 
 enum class FallbackPolicy { allow, warn, error };
@@ -24,6 +26,9 @@ struct DevicePlan {
   FallbackPolicy fallback = FallbackPolicy::warn;
   std::map<std::string, std::uint64_t> arena_sizes;
   std::function<Device()> open_cpu;  ///< Empty for the CPU backend itself.
+  /// A backend's version of a host's op; null if there is none.
+  std::function<const ops::Implementation*(std::string_view name, std::string_view backend)>
+      find_op;
 };
 
 /// What a `Device` points to. Any thread may use it.
@@ -33,6 +38,8 @@ class DeviceState final : public Object {
   ~DeviceState() override;
 
   const std::string& id() const { return id_; }
+  /// No other open of the process has it, and it is not 0.
+  std::uint64_t serial() const { return serial_; }
   const DeviceInfo& info() const { return plan_.info; }
   const DevicePlan& plan() const { return plan_; }
   PluginContext& context() { return context_; }
@@ -40,6 +47,7 @@ class DeviceState final : public Object {
   Allocator& memory() { return memory_; }
   Allocator& host_memory() { return host_memory_; }
   PlanCache& plans() { return *plans_; }
+  ModuleCache& modules() { return *modules_; }
 
   StreamState& stream(int index);
   StreamState& wrap_stream(void* native);
@@ -67,6 +75,12 @@ class DeviceState final : public Object {
   };
   RandomRange take_random_blocks(std::uint64_t count);
   void set_seed(std::uint64_t seed);
+  std::uint32_t draw_on_host();
+
+  std::string label();
+  void set_label(std::string_view label);
+  /// It can be set once, while no memory is reserved.
+  void set_allocator(std::unique_ptr<HostAllocator> allocator);
 
   Explanation explanation;  ///< Set before any handle is given out.
   std::atomic<std::uint64_t> fallback_count{0};
@@ -82,11 +96,15 @@ class DeviceState final : public Object {
 
   const DevicePlan plan_;
   const std::string id_;
+  const std::uint64_t serial_;
   PluginContext context_;
   FencePool fences_;
+  std::unique_ptr<HostAllocator> owned_allocator_;
+  std::atomic<HostAllocator*> host_allocator_{nullptr};
   Allocator memory_;
   Allocator host_memory_;
   std::unique_ptr<PlanCache> plans_;
+  std::unique_ptr<ModuleCache> modules_;
 
   std::mutex mutex_;
   std::deque<Queue> queues_;
@@ -97,6 +115,9 @@ class DeviceState final : public Object {
   std::map<std::string, std::unique_ptr<ArenaState>, std::less<>> arenas_;
   Device cpu_;
   RandomRange random_{};
+  struct HostRandom;
+  std::unique_ptr<HostRandom> host_random_;  ///< Made on first use.
+  std::string label_;
 };
 
 inline DeviceState& state_of(const Device& device) { return Access::get<DeviceState>(device); }

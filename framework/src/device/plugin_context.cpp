@@ -10,24 +10,12 @@
 
 namespace backplane::detail {
 
-std::unique_lock<std::mutex> PluginContext::serialise() {
-  return serialised_ ? std::unique_lock(physical_.calls()) : std::unique_lock<std::mutex>();
-}
-
-template <class Call, class... Arguments>
-void PluginContext::call(Call* slot, const char* what, Arguments... arguments) {
-  if (slot == nullptr) fail(ErrorCode::unsupported, prefix_, "the backend has no ", what);
-  check_not_lost();
-  CallError error;
-  const auto lock = serialise();
-  const bp_code code = slot(context_, arguments..., error.get());
-  if (code == BP_OK) [[likely]]
-    return;
+void PluginContext::throw_failure(bp_code code, CallError& error, bool keeps_lines) {
   if (code == BP_DEVICE_LOST) {
     lose(error.to_error(code, prefix_).what());
     check_not_lost();
   }
-  throw error.to_error(code, prefix_);
+  throw error.to_error(code, prefix_, keeps_lines);
 }
 
 class PluginContext::PluginKernel final : public Kernel {
@@ -43,6 +31,14 @@ class PluginContext::PluginKernel final : public Kernel {
   std::uint64_t scratch_bytes() const override { return scratch_bytes_; }
   void launch(bp_queue queue, const bp_launch& arguments) override {
     owner_.call(owner_.table_.launch, "ops", queue, kernel_, &arguments);
+  }
+  std::uint64_t packed_bytes(std::size_t input) const noexcept override {
+    if (owner_.table_.packed_bytes == nullptr) return 0;
+    const auto lock = owner_.serialise();
+    return owner_.table_.packed_bytes(owner_.context_, kernel_, input);
+  }
+  void pack(bp_queue queue, std::size_t input, Address dst, Address src) override {
+    owner_.call(owner_.table_.pack, "constants", queue, kernel_, input, dst, src);
   }
 
  private:
@@ -60,9 +56,12 @@ PluginContext::PluginContext(const bp_backend& table, int index, const DeviceInf
   check_not_lost();
   const CallSettings settings(option_values);
   CallError error;
-  const auto lock = serialise();
-  const bp_code code = table_.open(index, settings.get(), &context_, error.get());
-  if (code != BP_OK) throw error.to_error(code);
+  {
+    const auto lock = serialise();
+    const bp_code code = table_.open(index, settings.get(), &context_, error.get());
+    if (code != BP_OK) throw error.to_error(code);
+  }
+  read_extensions();
 }
 
 PluginContext::~PluginContext() {
@@ -178,6 +177,15 @@ void PluginContext::copy_peer(bp_queue queue, DeviceContext& dst_context, Addres
                               DeviceContext& src_context, Address src, std::uint64_t bytes) {
   call(table_.copy_peer, "peer copies", queue, static_cast<PluginContext&>(dst_context).context_,
        dst, static_cast<PluginContext&>(src_context).context_, src, bytes);
+}
+
+bool PluginContext::peer_enable(DeviceContext& peer) {
+  auto& other = static_cast<PluginContext&>(peer);
+  if (&other.table_ != &table_ || table_.peer_enable == nullptr || serialised_ || other.serialised_)
+    return false;
+  std::int32_t enabled = 0;
+  call(table_.peer_enable, "peer access", other.context_, &enabled);
+  return enabled != 0;
 }
 
 Address PluginContext::memory_import(void* native, std::uint64_t bytes) {

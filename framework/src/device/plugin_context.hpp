@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "core/text.hpp"
+#include "device/abi_call.hpp"
 #include "device/physical_device.hpp"
 
 namespace backplane::detail {
@@ -21,6 +23,9 @@ class PluginContext final : public DeviceContext {
   const bp_backend& table() const { return table_; }
   bool has_queues() const { return table_.queue_create != nullptr; }
   const PhysicalDevice& physical() const { return physical_; }
+  bool has_captures() const { return has_queues() && captures_.capture_begin != nullptr; }
+  bool has_parallel_for() const { return !has_queues() && parallel_.parallel_for != nullptr; }
+  bool has_current_device() const { return current_.current_enter != nullptr; }
   /// Fails every later call, on every open of the device.
   void lose(const std::string& cause) {
     physical_.lose(cause + ". The device is lost; restart the process to use it again");
@@ -53,24 +58,58 @@ class PluginContext final : public DeviceContext {
   MemoryInfo memory_info() override;
   void copy_peer(bp_queue queue, DeviceContext& dst_context, Address dst,
                  DeviceContext& src_context, Address src, std::uint64_t bytes) override;
+  bool peer_enable(DeviceContext& peer) override;
   Address memory_import(void* native, std::uint64_t bytes) override;
 
   std::unique_ptr<Kernel> prepare_kernel(const bp_op& op) override;
+
+  bp_module module_load(const bp_module_code& code) override;
+  void module_unload(bp_module module) noexcept override;
+  bp_function function_find(bp_module module, const char* name) override;
+  void function_check(bp_function function, const bp_function_call& arguments) override;
+  void function_launch(bp_queue queue, bp_function function,
+                       const bp_function_call& arguments) override;
+  void capture_begin(bp_queue queue) override;
+  bp_capture capture_end(bp_queue queue) override;
+  void capture_launch(bp_queue queue, bp_capture capture) override;
+  void capture_release(bp_capture capture) noexcept override;
+  void parallel_for(std::int64_t count, bp_range_body body, void* user) override;
+  void* current_enter() override;
+  void current_leave(void* previous) noexcept override;
+  bool is_current() override;
+
   const void* extension(const char* name) noexcept override;
   void thread_idle() noexcept override;
 
  private:
   class PluginKernel;
 
-  std::unique_lock<std::mutex> serialise();
-  template <class Call, class... Arguments>
-  void call(Call* slot, const char* what, Arguments... arguments);
+  std::unique_lock<std::mutex> serialise() {
+    return serialised_ ? std::unique_lock(physical_.calls()) : std::unique_lock<std::mutex>();
+  }
+  /// `KeepsLines`: the message may be a compiler's log.
+  template <bool KeepsLines = false, class Call, class... Arguments>
+  void call(Call* slot, const char* what, Arguments... arguments) {
+    if (slot == nullptr) fail(ErrorCode::unsupported, prefix_, "the backend has no ", what);
+    check_not_lost();
+    CallError error;
+    const auto lock = serialise();
+    const bp_code code = slot(context_, arguments..., error.get());
+    if (code != BP_OK) throw_failure(code, error, KeepsLines);
+  }
+  [[noreturn]] void throw_failure(bp_code code, CallError& error, bool keeps_lines);
+  void read_extensions();
 
   const bp_backend& table_;
   PhysicalDevice& physical_;
   std::string prefix_;
   bool serialised_;
   bp_context context_ = nullptr;
+  // All null, unless the backend has the whole group.
+  bp_modules modules_{};
+  bp_captures captures_{};
+  bp_parallel parallel_{};
+  bp_current current_{};
 };
 
 }  // namespace backplane::detail

@@ -37,6 +37,19 @@ detail::Ref<detail::Block> new_block(ArenaState& arena, std::uint64_t size) {
   return device.memory().allocate(size, home);
 }
 
+/// The arena's lock is held.
+auto find_mark(ArenaState& arena, std::uint64_t arena_id, std::uint64_t serial) {
+  if (arena_id != arena.id)
+    detail::refuse("the mark is not one of the arena ", detail::quote(arena.name));
+  const auto found = std::find_if(arena.marks.rbegin(), arena.marks.rend(),
+                                  [&](auto& valid) { return valid.serial == serial; });
+  if (found == arena.marks.rend()) {
+    detail::refuse("the mark is stale: the arena ", detail::quote(arena.name),
+                   " has since been reset, or reverted to an earlier mark");
+  }
+  return found;
+}
+
 }  // namespace
 
 ArenaState::ArenaState(DeviceState& owner, std::string arena_name, std::uint64_t first_block_size)
@@ -94,17 +107,16 @@ Arena::Mark Arena::mark() const {
   return mark;
 }
 
+void Arena::check(const Mark& mark) const {
+  ArenaState& arena = state_of(*this);
+  const std::lock_guard lock(arena.mutex);
+  find_mark(arena, mark.arena_, mark.serial_);
+}
+
 void Arena::revert(const Mark& mark) const {
   ArenaState& arena = state_of(*this);
-  if (mark.arena_ != arena.id)
-    detail::refuse("the mark is not one of the arena ", detail::quote(arena.name));
   const std::lock_guard lock(arena.mutex);
-  const auto found = std::find_if(arena.marks.rbegin(), arena.marks.rend(),
-                                  [&](auto& valid) { return valid.serial == mark.serial_; });
-  if (found == arena.marks.rend()) {
-    detail::refuse("the mark is stale: the arena ", detail::quote(arena.name),
-                   " has since been reset, or reverted to an earlier mark");
-  }
+  const auto found = find_mark(arena, mark.arena_, mark.serial_);
   arena.position = found->position;
   arena.marks.erase(found.base(), arena.marks.end());
 }

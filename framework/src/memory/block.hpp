@@ -32,6 +32,8 @@ struct Block : boost::intrusive::set_base_hook<> {
   }
   void note_other_use(StreamState* stream, Ticket ticket);
   bool is_used_by_other(const StreamState* stream);
+  /// Whether a constant has one of those bytes.
+  bool is_frozen(std::uint64_t offset, std::uint64_t bytes);
 
   Allocator* allocator = nullptr;
   Address address{};
@@ -48,6 +50,9 @@ struct Block : boost::intrusive::set_base_hook<> {
   Ticket inherited_ticket = 0;  ///< Work on `home` for the block's earlier owners.
   std::mutex others_mutex;
   std::vector<Use> others;
+  /// The offset and size of each live constant, under the same lock, and their number.
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> frozen;
+  std::atomic<std::uint32_t> constants{0};
 
   std::atomic<std::uint32_t> references{0};
 };

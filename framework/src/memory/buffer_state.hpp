@@ -3,19 +3,26 @@
 #include <backplane/host_buffer.hpp>
 #include <backplane/tensor.hpp>
 
-#include "device/device_state.hpp"
+#include "memory/constant.hpp"
 
 namespace backplane::detail {
 
 /// What a `Buffer` or a `HostBuffer` points to: a range of a block. An empty one has no block.
 class BufferState final : public Object {
  public:
-  BufferState(DeviceState& owner, Ref<Block> memory, std::uint64_t start, std::uint64_t bytes)
-      : device(&owner), block(std::move(memory)), offset(start), size(bytes) {}
+  BufferState(DeviceState& owner, Ref<Block> memory, std::uint64_t start, std::uint64_t bytes,
+              Ref<Constant> frozen)
+      : device(&owner),
+        block(std::move(memory)),
+        offset(start),
+        size(bytes),
+        constant(std::move(frozen)) {}
 
   template <class H>
-  static H make(DeviceState& device, Ref<Block> block, std::uint64_t offset, std::uint64_t size) {
-    return Access::handle<H>(*new BufferState(device, std::move(block), offset, size));
+  static H make(DeviceState& device, Ref<Block> block, std::uint64_t offset, std::uint64_t size,
+                Ref<Constant> constant = nullptr) {
+    return Access::handle<H>(
+        *new BufferState(device, std::move(block), offset, size, std::move(constant)));
   }
 
   Region region(std::uint64_t start, std::uint64_t bytes, Use use) const {
@@ -27,6 +34,7 @@ class BufferState final : public Object {
   const Ref<Block> block;
   const std::uint64_t offset;
   const std::uint64_t size;
+  const Ref<Constant> constant;  ///< Null unless it is a part of one.
 };
 
 inline BufferState& state_of(const Buffer& buffer) { return Access::get<BufferState>(buffer); }

@@ -1,21 +1,78 @@
 /// Runs an op that a device declines on the CPU backend, in the stream's order.
+#include "ops/fallback.hpp"
+
+#include <backplane/ops.hpp>
+
 #include "core/log.hpp"
-#include "device/device_state.hpp"
+#include "memory/buffer_state.hpp"
 #include "memory/views.hpp"
 #include "ops/plan_cache.hpp"
+#include "stream/graph.hpp"
 #include "stream/transfer.hpp"
 
 namespace backplane::detail {
+namespace {
+
+/// Tells whether to warn of it.
+bool count_fallback(DeviceState& device, std::string_view name) {
+  ++device.fallback_count;
+  return device.plan().fallback == FallbackPolicy::warn && device.plans().is_first_fallback(name);
+}
+
+void warn_of_fallback(std::string_view call, const std::string& reason) {
+  log(LogLevel::warning, call, " runs on the CPU, since it was declined (", reason,
+      "). Set op_fallback to \"allow\" or \"error\" to change this");
+}
+
+/// Copies between an operand and its staged form.
+void transfer_operand(StreamState& stream, CopyDirection direction, const Layout& given,
+                      const Region& region, const Layout& staged_as, const Region& staged) {
+  if (given != staged_as) return copy_by_runs(stream, direction, given, region, staged);
+  const bool to_host = direction == CopyDirection::to_host;
+  copy(stream, direction, to_host ? staged : region, to_host ? region : staged);
+}
+
+/// A host's op with operands of its own, for a host task or a graph to keep.
+struct OwnedCall {
+  explicit OwnedCall(const ops::Call& call)
+      : name(call.name),
+        tensors(call.outputs.begin(), call.outputs.end()),
+        outputs(call.outputs.size()),
+        scalars(call.scalars.begin(), call.scalars.end()),
+        attributes(call.attributes) {
+    tensors.insert(tensors.end(), call.inputs.begin(), call.inputs.end());
+  }
+  ops::Call view() const {
+    return {name, std::span(tensors).first(outputs), std::span(tensors).subspan(outputs), scalars,
+            attributes};
+  }
+
+  std::string name;
+  std::vector<Tensor> tensors;
+  std::size_t outputs;
+  std::vector<ops::Scalar> scalars;
+  ops::Attributes attributes;
+};
+
+}  // namespace
+
+Layout staged_layout(const Layout& given, bool is_output) {
+  // An output's gaps may hold other data, which must not be written back.
+  const bool has_gaps = given.extent() != given.count() * size_of(given.dtype);
+  return is_output && has_gaps ? dense_like(given) : given;
+}
 
 void run_on_cpu(StreamState& stream, const Plan& plan, const PerOperand<Region>& regions,
                 const Scalars& scalars) {
-  DeviceState& device = stream.device();
-  const Signature& op = plan.signature;
-  ++device.fallback_count;
-  if (device.plan().fallback == FallbackPolicy::warn && device.plans().is_first_fallback(op.id)) {
-    log(LogLevel::warning, to_string(op), " runs on the CPU, since it was declined (", plan.reason,
-        "). Set op_fallback to \"allow\" or \"error\" to change this");
+  if (Recording* graph = stream.recording()) {
+    return graph->add_reissued(
+        regions, [&stream, kept = Ref<Plan>(const_cast<Plan*>(&plan)), regions, scalars] {
+          run_on_cpu(stream, *kept, regions, scalars);
+        });
   }
+  const Signature& op = plan.signature;
+  if (count_fallback(stream.device(), spec_of(op.id).name))
+    warn_of_fallback(to_string(op), plan.reason);
 
   std::array<Ref<Block>, max_operands + 1> blocks;
   std::array<Region, max_operands + 1> staged;
@@ -25,11 +82,8 @@ void run_on_cpu(StreamState& stream, const Plan& plan, const PerOperand<Region>&
     return Address{staged[i].host_pointer(), 0};
   };
   const auto transfer = [&](std::size_t i, CopyDirection direction) {
-    const Layout& layout = op.operands[i]->layout;
-    if (layout != *plan.copies[i])
-      return copy_by_runs(stream, direction, layout, regions[i], staged[i]);
-    const bool to_host = direction == CopyDirection::to_host;
-    copy(stream, direction, to_host ? staged[i] : regions[i], to_host ? regions[i] : staged[i]);
+    transfer_operand(stream, direction, op.operands[i]->layout, regions[i], *plan.copies[i],
+                     staged[i]);
   };
 
   Launch launch{.kernel = plan.kernel,
@@ -45,6 +99,82 @@ void run_on_cpu(StreamState& stream, const Plan& plan, const PerOperand<Region>&
   for (std::size_t i = 0; i < max_outputs; ++i) {
     if (plan.copies[i]) transfer(i, CopyDirection::to_device);
   }
+}
+
+void run_on_cpu(StreamState& stream, const ops::Implementation& cpu_version, const ops::Call& call,
+                const std::string& reason) {
+  const OwnedCall given(call);
+  if (Recording* graph = stream.recording()) {
+    return graph->add_reissued({}, [&stream, &cpu_version, given, reason] {
+      run_on_cpu(stream, cpu_version, given.view(), reason);
+    });
+  }
+  DeviceState& device = stream.device();
+  if (count_fallback(device, call.name)) warn_of_fallback(call.name, reason);
+  // Each stream has a CPU stream of its own, so that a failure reaches the right one.
+  const auto cpu = Access::handle<Stream>(device.cpu().stream(stream.ordinal()));
+
+  OwnedCall on_cpu = given;
+  std::vector<Ref<Block>> blocks;
+  std::vector<Region> staged(given.tensors.size());
+  const auto transfer = [&](std::size_t i, CopyDirection direction) {
+    const Tensor& tensor = given.tensors[i];
+    transfer_operand(stream, direction, tensor.layout(), region_of(tensor, Use::read),
+                     on_cpu.tensors[i].layout(), staged[i]);
+  };
+  for (std::size_t i = 0; i < given.tensors.size(); ++i) {
+    if (!given.tensors[i]) continue;
+    const Layout layout = staged_layout(given.tensors[i].layout(), i < given.outputs);
+    const std::uint64_t bytes = layout.extent();
+    if (bytes > 0)
+      staged[i] = {blocks.emplace_back(allocate_staging(stream, bytes)).get(), 0, bytes,
+                   Use::write};
+    on_cpu.tensors[i] = {cpu.device().wrap(staged[i].host_pointer(), bytes), layout.shape,
+                         layout.dtype, layout.strides};
+    transfer(i, CopyDirection::to_host);
+  }
+  const auto compute = [cpu, on_cpu, &cpu_version] {
+    try {
+      run_or_give_dense_copies(cpu, cpu_version, on_cpu.view());
+    } catch (...) {
+      cpu.synchronize();  // What it did queue must end before the staged memory is reused.
+      throw;
+    }
+    cpu.synchronize();
+  };
+  stream.submit({Task{compute, false}, staged});
+  for (std::size_t i = 0; i < given.outputs; ++i) {
+    if (given.tensors[i]) transfer(i, CopyDirection::to_device);
+  }
+}
+
+void run_on_dense_copies(const Stream& stream, const ops::Implementation& op,
+                         const ops::Call& call) {
+  OwnedCall dense(call);
+  for (Tensor& tensor : dense.tensors) {
+    if (!tensor) continue;
+    const Tensor given = std::exchange(tensor, stream.empty(tensor.shape(), tensor.dtype()));
+    ops::copy(stream, tensor, given);
+  }
+  op(stream, dense.view());
+  for (std::size_t i = 0; i < call.outputs.size(); ++i) {
+    if (call.outputs[i]) ops::copy(stream, call.outputs[i], dense.tensors[i]);
+  }
+}
+
+void run_or_give_dense_copies(const Stream& stream, const ops::Implementation& op,
+                              const ops::Call& call) {
+  try {
+    return op(stream, call);
+  } catch (const Error& error) {
+    const auto is_dense = [](const Tensor& tensor) { return !tensor || tensor.is_dense(); };
+    if (error.code() != ErrorCode::unsupported ||
+        (std::all_of(call.outputs.begin(), call.outputs.end(), is_dense) &&
+         std::all_of(call.inputs.begin(), call.inputs.end(), is_dense))) {
+      throw;
+    }
+  }
+  run_on_dense_copies(stream, op, call);
 }
 
 }  // namespace backplane::detail

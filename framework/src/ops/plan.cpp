@@ -3,6 +3,7 @@
 #include "core/text.hpp"
 #include "device/device_state.hpp"
 #include "memory/views.hpp"
+#include "ops/fallback.hpp"
 #include "ops/plan_cache.hpp"
 #include "ops/validate.hpp"
 
@@ -13,7 +14,7 @@ namespace {
 class Key {
  public:
   Key(const DeviceState& device, const Call& call) {
-    add(static_cast<std::int64_t>(call.id) << 8 |
+    add(static_cast<std::int64_t>(call.id) << 9 | (call.allows_tf32 ? 256 : 0) |
         static_cast<std::int64_t>(call.attributes.size()));
     for (const std::int64_t value : call.attributes) add(value);
     if (call.axes != nullptr) {
@@ -28,6 +29,7 @@ class Key {
       add(static_cast<std::int64_t>(i << 48 | std::uint64_t{alignment_of(device, region)} << 32 |
                                     static_cast<std::uint64_t>(layout->dtype) << 8 |
                                     layout->rank()));
+      if (call.constants[i] != nullptr) words_[header] |= std::int64_t{1} << 58;
       for (std::size_t axis = 0; axis < layout->rank(); ++axis) {
         add(layout->shape[axis]);
         add(layout->strides[axis]);
@@ -81,7 +83,9 @@ Signature checked_signature(const DeviceState& device, const Call& call) {
   Signature op{call.id};
   for (std::size_t i = 0; i < max_operands; ++i) {
     if (call.layouts[i] != nullptr)
-      op.operands[i] = {*call.layouts[i], alignment_of(device, call.regions[i])};
+      op.operands[i] = {
+          *call.layouts[i], alignment_of(device, call.regions[i]), -1,
+          i >= max_outputs && call.constants[i] != nullptr && call.regions[i].bytes > 0};
   }
   const std::string as_called = to_string(op);
   try {
@@ -102,9 +106,10 @@ Signature checked_signature(const DeviceState& device, const Call& call) {
 }
 
 /// Null if the backend declines.
-Ref<SharedKernel> offer(DeviceState& device, const Signature& op, std::string& reason) {
+Ref<SharedKernel> offer(DeviceState& device, const Call& call, const Signature& op,
+                        std::string& reason) {
   try {
-    return prepare(device.context(), op, device.tensor_cores);
+    return prepare(device.context(), op, call.allows_tf32);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unsupported) throw;
     if (reason.empty()) reason = error.what();
@@ -119,6 +124,7 @@ bool plan_dense_copies(DeviceState& device, const Call& call, Plan& plan) {
   PerOperand<std::optional<Layout>> copies;
   for (std::size_t i = 0; i < max_operands; ++i) {
     auto& operand = dense.operands[i];
+    if (operand) operand->is_constant = false;
     if (!operand || operand->layout.count() == 0) continue;
     const Layout given = operand->layout;
     if (given.is_dense() && operand->alignment == full_alignment(device) && operand->aliases < 0)
@@ -131,7 +137,7 @@ bool plan_dense_copies(DeviceState& device, const Call& call, Plan& plan) {
       return false;
   }
   if (copies == decltype(copies){}) return false;
-  plan.kernel = offer(device, dense, plan.reason);
+  plan.kernel = offer(device, call, dense, plan.reason);
   if (plan.kernel) plan.copies = copies;
   return plan.kernel != nullptr;
 }
@@ -141,10 +147,7 @@ void plan_fallback(DeviceState& device, Plan& plan) {
   for (std::size_t i = 0; i < max_operands; ++i) {
     auto& operand = staged.operands[i];
     if (!operand) continue;
-    // An output's gaps may hold other data, which must not be written back.
-    const Layout& given = operand->layout;
-    const bool has_gaps = given.extent() != given.count() * size_of(given.dtype);
-    plan.copies[i] = i < max_outputs && has_gaps ? dense_like(given) : given;
+    plan.copies[i] = staged_layout(operand->layout, i < max_outputs);
     operand = {*plan.copies[i], 64};
   }
   try {
@@ -162,9 +165,14 @@ Ref<Plan> make_plan(DeviceState& device, const Call& call) {
   Ref<Plan> plan = new Plan;
   plan->signature = checked_signature(device, call);
   if (plan->signature.operands[0]->layout.count() == 0) return plan;
-  plan->kernel = offer(device, plan->signature, plan->reason);
+  plan->kernel = offer(device, call, plan->signature, plan->reason);
   if (plan->kernel) {
     plan->route = ops::Route::native;
+    for (std::size_t i = max_outputs; i < max_operands; ++i) {
+      if (call.constants[i] == nullptr || call.regions[i].bytes == 0) continue;
+      plan->packed_bytes[i] = plan->kernel->kernel->packed_bytes(i - max_outputs);
+      plan->packs = plan->packs || plan->packed_bytes[i] > 0;
+    }
   } else if (plan_dense_copies(device, call, *plan)) {
     plan->route = ops::Route::dense_copies;
   } else if (device.plan().fallback == FallbackPolicy::error || !device.plan().open_cpu) {

@@ -17,6 +17,8 @@ inline std::uint32_t alignment_of(const DeviceState& device, const Region& regio
   return static_cast<std::uint32_t>(bits & ~(bits - 1));
 }
 
+class Constant;
+
 /// One call of an op, as the host made it, less its scalars. It borrows what it points to.
 struct Call {
   OpId id{};
@@ -24,6 +26,8 @@ struct Call {
   PerOperand<Region> regions{};
   std::span<const std::int64_t> attributes{};
   const Dims* axes = nullptr;
+  PerOperand<Constant*> constants{};  ///< Null for an operand that may change.
+  bool allows_tf32 = false;
 };
 
 using Scalars = std::array<bp_scalar, max_scalars>;
@@ -35,6 +39,8 @@ struct Plan final : Object {
   Signature signature;
   Ref<SharedKernel> kernel;  ///< Null if there is nothing to compute. The CPU's, in a fallback.
   std::uint64_t scratch_bytes = 0;
+  PerOperand<std::uint64_t> packed_bytes{};  ///< Of each constant that the kernel packs.
+  bool packs = false;
   /// On the other routes: the layout of each operand that the kernel gets a copy of.
   PerOperand<std::optional<Layout>> copies{};
 };
@@ -56,7 +62,5 @@ void run(StreamState& stream, const Plan& plan, const PerOperand<Region>& region
 /// Submits the op `copy`.
 void run_copy(StreamState& stream, const Layout& dst, const Region& dst_region, const Layout& src,
               const Region& src_region);
-void run_on_cpu(StreamState& stream, const Plan& plan, const PerOperand<Region>& regions,
-                const Scalars& scalars);
 
 }  // namespace backplane::detail

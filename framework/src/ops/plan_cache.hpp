@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -36,8 +37,9 @@ class PlanCache {
   }
 
   /// True only the first time for each op.
-  bool is_first_fallback(OpId id) {
-    return !fell_back_[static_cast<std::size_t>(id)].exchange(true);
+  bool is_first_fallback(std::string_view name) {
+    const std::lock_guard lock(mutex_);
+    return !fell_back_.contains(name) && fell_back_.emplace(name).second;
   }
 
  private:
@@ -63,7 +65,7 @@ class PlanCache {
   std::mutex mutex_;
   std::unordered_map<std::vector<std::int64_t>, Entry, ByWords, ByWords> entries_;
   std::uint64_t clock_ = 0;
-  std::array<std::atomic<bool>, op_table.size()> fell_back_{};
+  std::set<std::string, std::less<>> fell_back_;
 };
 
 }  // namespace backplane::detail

@@ -1,8 +1,9 @@
 /// Takes a host's call of a standard op to its stream.
 #include "core/text.hpp"
 #include "memory/buffer_state.hpp"
-#include "ops/plan.hpp"
+#include "ops/fallback.hpp"
 #include "ops/validate.hpp"
+#include "stream/graph.hpp"
 
 namespace backplane::detail {
 namespace {
@@ -59,12 +60,38 @@ Scalars checked_scalars(const Call& call, std::initializer_list<ops::Scalar> giv
   return scalars;
 }
 
-void add_random_range(DeviceState& device, const Layout& out, Scalars& scalars) {
+void run_with_fresh_numbers(StreamState& stream, const Plan& plan,
+                            const PerOperand<Region>& regions, Scalars scalars) {
+  const Layout& out = plan.signature.operands[0]->layout;
   const std::uint64_t per_block = is_floating(out.dtype) && out.dtype != DType::f64 ? 4 : 2;
-  const auto range = device.take_random_blocks(
+  const auto range = stream.device().take_random_blocks(
       (static_cast<std::uint64_t>(out.count()) + per_block - 1) / per_block);
   scalars[2] = {BP_SCALAR_U64, {.u64 = range.seed}};
   scalars[3] = {BP_SCALAR_U64, {.u64 = range.first_block}};
+  run(stream, plan, regions, scalars);
+}
+
+void run_random(StreamState& stream, const Ref<Plan>& plan, const PerOperand<Region>& regions,
+                const Scalars& scalars) {
+  if (Recording* graph = stream.recording()) {
+    return graph->add_reissued(regions, [&stream, plan, regions, scalars] {
+      run_with_fresh_numbers(stream, *plan, regions, scalars);
+    });
+  }
+  run_with_fresh_numbers(stream, *plan, regions, scalars);
+}
+
+void run_on_packed_constants(StreamState& stream, const Plan& plan, const Call& call,
+                             const Scalars& scalars) {
+  PerOperand<Ref<Block>> blocks;
+  PerOperand<Region> regions = call.regions;
+  for (std::size_t i = max_outputs; i < max_operands; ++i) {
+    if (plan.packed_bytes[i] == 0) continue;
+    blocks[i] = call.constants[i]->packed(stream, *plan.kernel, i - max_outputs, regions[i],
+                                          plan.packed_bytes[i]);
+    regions[i] = {blocks[i].get(), 0, plan.packed_bytes[i], Use::read};
+  }
+  launch(stream, plan, regions, scalars);
 }
 
 }  // namespace
@@ -99,7 +126,10 @@ void backplane::ops::detail::run(Target target, OpId id,
   StreamState* stream = target.stream != nullptr ? &state_of(*target.stream) : nullptr;
   DeviceState& device = stream != nullptr ? stream->device() : state_of(target.query->device);
 
-  Call call{.id = id, .attributes = {attributes.begin(), attributes.size()}, .axes = axes};
+  backplane::detail::Call call{.id = id,
+                               .attributes = {attributes.begin(), attributes.size()},
+                               .axes = axes,
+                               .allows_tf32 = device.tensor_cores.load(std::memory_order_relaxed)};
   const auto add = [&](std::initializer_list<const Tensor*> tensors, std::size_t operand, Use use) {
     for (const Tensor* tensor : tensors) {
       if (*tensor) {
@@ -109,6 +139,7 @@ void backplane::ops::detail::run(Target target, OpId id,
                                 *buffer.device);
         }
         call.layouts[operand] = &tensor->layout();
+        call.constants[operand] = buffer.constant.get();
         call.regions[operand] = buffer.region(tensor->offset(), tensor->layout().extent(), use);
       }
       ++operand;
@@ -118,13 +149,19 @@ void backplane::ops::detail::run(Target target, OpId id,
   add(inputs, max_outputs, Use::read);
 
   const Ref<Plan> plan = plan_for(device, call);
-  Scalars values = checked_scalars(call, scalars);
+  const Scalars values = checked_scalars(call, scalars);
   if (stream == nullptr) {
     target.query->route = plan->route;
     target.query->reason = plan->reason;
     return;
   }
+  if (Recording* graph = stream->recording()) {
+    for (Constant* constant : call.constants) {
+      if (constant != nullptr) graph->keep(constant);
+    }
+  }
   if (is_random(id) && plan->route != Route::refused)
-    add_random_range(device, *call.layouts[0], values);
+    return run_random(*stream, plan, call.regions, values);
+  if (plan->packs) return run_on_packed_constants(*stream, *plan, call, values);
   backplane::detail::run(*stream, *plan, call.regions, values);
 }

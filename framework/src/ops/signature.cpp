@@ -53,7 +53,8 @@ bp_operand to_abi(const Signature::Operand& operand) {
           layout.shape.data(),
           layout.strides.data(),
           operand.alignment,
-          operand.aliases};
+          operand.aliases,
+          operand.is_constant ? std::uint64_t{BP_OPERAND_CONSTANT} : 0};
 }
 
 Ref<SharedKernel> prepare(DeviceContext& context, const Signature& signature, bool allow_tf32) {

@@ -23,6 +23,7 @@ struct Signature {
     Layout layout;
     std::uint32_t alignment = 0;
     std::int32_t aliases = -1;
+    bool is_constant = false;
   };
 
   OpId id{};

@@ -77,6 +77,7 @@ class Side {
 
 void Stream::upload_elements(const Tensor& dst, const void* src, std::uint64_t count,
                              DType dtype) const {
+  check_host_memory_allowed(state_of(*this));
   Side side(*this, dst, Use::write);
   side.check_elements(count, dtype);
   if (side.by_runs) {
@@ -91,6 +92,7 @@ void Stream::upload_elements(const Tensor& dst, const void* src, std::uint64_t c
 
 void Stream::download_elements(void* dst, std::uint64_t count, DType dtype,
                                const Tensor& src) const {
+  check_host_memory_allowed(state_of(*this));
   Side side(*this, src, Use::read);
   side.check_elements(count, dtype);
   std::vector<std::byte> span(side.by_runs ? side.region.bytes : 0);

@@ -1,7 +1,5 @@
 #include "ops/vendor_op.hpp"
 
-#include <backplane/ops.hpp>
-
 #include "core/text.hpp"
 #include "memory/buffer_state.hpp"
 #include "memory/views.hpp"
@@ -13,14 +11,14 @@ namespace {
 /// The outputs, then the inputs.
 using Operands = std::vector<std::optional<Signature::Operand>>;
 
-std::vector<Tensor> tensors_of(const NamedCall& call) {
+std::vector<Tensor> tensors_of(const ops::Call& call) {
   std::vector<Tensor> tensors(call.outputs.begin(), call.outputs.end());
   tensors.insert(tensors.end(), call.inputs.begin(), call.inputs.end());
   return tensors;
 }
 
 /// A backend is told only of the very same view, so any other overlap with an output is refused.
-Operands describe_operands(const DeviceState& device, const NamedCall& call) {
+Operands describe_operands(const DeviceState& device, const ops::Call& call) {
   const std::vector<Tensor> tensors = tensors_of(call);
   Operands operands(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i) {
@@ -48,7 +46,7 @@ Operands describe_operands(const DeviceState& device, const NamedCall& call) {
   return operands;
 }
 
-std::vector<std::int64_t> key_of(const DeviceState& device, const NamedCall& call,
+std::vector<std::int64_t> key_of(const DeviceState& device, const ops::Call& call,
                                  const Operands& operands) {
   // No standard op's key starts with a negative word.
   std::vector<std::int64_t> key{device.tensor_cores ? -2 : -1, std::ssize(call.outputs),
@@ -73,7 +71,7 @@ std::vector<std::int64_t> key_of(const DeviceState& device, const NamedCall& cal
 }
 
 /// Leaves the plan without a kernel if the backend declines.
-void offer_vendor_op(DeviceState& device, const NamedCall& call, const Operands& operands,
+void offer_vendor_op(DeviceState& device, const ops::Call& call, const Operands& operands,
                      Plan& plan) {
   std::vector<bp_operand> raw(operands.size());
   std::vector<const bp_operand*> operand_list(operands.size());
@@ -102,6 +100,7 @@ void offer_vendor_op(DeviceState& device, const NamedCall& call, const Operands&
 }
 
 struct VendorLaunch final : Work {
+  using Work::Work;
   void run(bp_queue queue) override {
     kernel->kernel->launch(queue, {sizeof(bp_launch), addresses.data(), addresses.data() + outputs,
                                    scalars.data(), scratch});
@@ -116,7 +115,7 @@ struct VendorLaunch final : Work {
 
 }  // namespace
 
-Ref<Plan> plan_vendor_op(DeviceState& device, const NamedCall& call) {
+Ref<Plan> plan_vendor_op(DeviceState& device, const ops::Call& call) {
   Operands operands = describe_operands(device, call);
   const std::vector<std::int64_t> key = key_of(device, call, operands);
   if (Ref<Plan> known = device.plans().find(key)) return known;
@@ -134,19 +133,13 @@ Ref<Plan> plan_vendor_op(DeviceState& device, const NamedCall& call) {
   return plan;
 }
 
-void run_vendor_op(const Stream& stream, const Plan& plan, const NamedCall& call) {
-  const bool on_copies = plan.route == ops::Route::dense_copies;
-  std::vector<Tensor> tensors = tensors_of(call);
-  const Ref<VendorLaunch> launch = new VendorLaunch;
+void run_vendor_op(const Stream& stream, const Plan& plan, const ops::Call& call) {
+  const Ref<VendorLaunch> launch = new VendorLaunch(std::string(call.name));
   launch->kernel = plan.kernel;
   launch->outputs = call.outputs.size();
   for (const ops::Scalar& scalar : call.scalars) launch->scalars.push_back(scalar.raw());
   std::vector<Region> regions;
-  for (Tensor& tensor : tensors) {
-    if (tensor && on_copies) {
-      const Tensor given = std::exchange(tensor, stream.empty(tensor.shape(), tensor.dtype()));
-      ops::copy(stream, tensor, given);
-    }
+  for (const Tensor& tensor : tensors_of(call)) {
     const Use use = regions.size() < call.outputs.size() ? Use::write : Use::read;
     regions.push_back(tensor ? region_of(tensor, use) : Region());
     launch->addresses.push_back(regions.back().address());
@@ -155,9 +148,6 @@ void run_vendor_op(const Stream& stream, const Plan& plan, const NamedCall& call
   regions.push_back(state_of(scratch).region(Use::write));
   launch->scratch = regions.back().address();
   state_of(stream).submit({Ref<Work>(launch), regions});
-  for (std::size_t i = 0; on_copies && i < call.outputs.size(); ++i) {
-    if (tensors[i]) ops::copy(stream, call.outputs[i], tensors[i]);
-  }
 }
 
 }  // namespace backplane::detail

@@ -70,6 +70,20 @@ void RegistryState::add(BackendEntry entry) {
   added_.push_back(std::move(entry));
 }
 
+bool RegistryState::add_op(std::string name, std::string backend, ops::Implementation function) {
+  const std::lock_guard lock(process_mutex());
+  return ops_[std::move(name)].try_emplace(std::move(backend), std::move(function)).second;
+}
+
+const ops::Implementation* RegistryState::find_op(std::string_view name,
+                                                  std::string_view backend) const {
+  const std::lock_guard lock(process_mutex());
+  const auto versions = ops_.find(name);
+  if (versions == ops_.end()) return nullptr;
+  const auto found = versions->second.find(backend);
+  return found == versions->second.end() ? nullptr : &found->second;
+}
+
 std::string RegistryState::probe(const Scope& scope, const std::filesystem::path& file,
                                  const ProbeRequest& request, const std::string& name) {
   const std::string known_as = name.empty() ? plugin_name(file).value_or("") : name;

@@ -48,6 +48,10 @@ class RegistryState {
   /// Every backend, with the winner of each name ahead of those that it shadows.
   std::vector<BackendEntry> entries(const Scope& scope) const;
   void add(BackendEntry entry);
+  /// False if that version is there already.
+  bool add_op(std::string name, std::string backend, ops::Implementation function);
+  /// Null if there is none. The result lives as long as the registry.
+  const ops::Implementation* find_op(std::string_view name, std::string_view backend) const;
 
   /// Loads a backend, unless it is denied, and lists its devices, once for each set of options.
   /// Throws `invalid_config` for a wrong option.
@@ -75,6 +79,7 @@ class RegistryState {
   std::map<std::string, Scope, std::less<>> scopes_;
   // Under `process_mutex`, so that a forked child can use the registry.
   std::vector<BackendEntry> added_;
+  std::map<std::string, std::map<std::string, ops::Implementation, std::less<>>, std::less<>> ops_;
   std::map<std::pair<const Plugin*, Strings>, Devices> devices_;
   std::map<std::tuple<std::filesystem::path, ProbeRequest, double>, Probed> probed_;
 };

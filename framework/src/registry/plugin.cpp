@@ -54,6 +54,7 @@ void check_calls(const bp_backend& table) {
       false);
   check_group({BACKPLANE_SLOT(host_allocate), BACKPLANE_SLOT(host_deallocate)}, false);
   check_group({BACKPLANE_SLOT(prepare), BACKPLANE_SLOT(launch), BACKPLANE_SLOT(release)}, false);
+  check_group({BACKPLANE_SLOT(packed_bytes), BACKPLANE_SLOT(pack)}, false);
 #undef BACKPLANE_SLOT
 }
 

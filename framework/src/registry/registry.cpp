@@ -2,6 +2,7 @@
 #include <backplane/registry.hpp>
 
 #include "core/text.hpp"
+#include "ops/validate.hpp"
 #include "registry/discovery.hpp"
 #include "registry/selection.hpp"
 
@@ -66,6 +67,11 @@ Device Registry::open(const DeviceOption& option) const {
 }
 Device Registry::open(DeviceType type) const { return Selection(state_, {.type = type}).open(); }
 
+DeviceGroup Registry::open_all(std::string_view selector, std::string_view profile) const {
+  return DeviceGroup(
+      Selection(state_, {.selector = selector, .profile = profile, .takes_all = true}).open_all());
+}
+
 Explanation Registry::explain(std::string_view selector, std::string_view profile) const {
   return Selection(state_, {.selector = selector, .profile = profile}).explain();
 }
@@ -122,6 +128,17 @@ std::string Registry::add(const bp_backend& table) {
   if (!plugin.fault.empty()) fail(ErrorCode::unusable, "cannot add the backend: ", plugin.fault);
   state_->add({plugin.table.name, {}, &plugin});
   return plugin.table.name;
+}
+
+void Registry::add_op(std::string_view name, std::string_view backend,
+                      ops::Implementation function) {
+  detail::check_op_name(name);
+  const std::string key = detail::lower(backend);
+  if (!detail::is_backend_name(key) || detail::is_reserved_name(key))
+    detail::refuse(detail::quote(backend), " is not the name of a backend, as \"cuda\" is");
+  if (!function) detail::refuse("the function of ", name, " is empty");
+  if (!state_->add_op(std::string(name), key, std::move(function)))
+    detail::refuse(name, " has a version for ", key, " already");
 }
 
 Device open(std::string_view selector) { return default_registry().open(selector); }

@@ -78,18 +78,23 @@ Selection::Selection(std::shared_ptr<RegistryState> registry, const Request& req
 
 Explanation Selection::explain() {
   walk();
+  describe_settings();
   return explanation_;
 }
 
-Device Selection::open() {
+std::vector<Device> Selection::open_all() {
   opens_ = true;
   walk();
-  if (!device_) report_no_device();
+  if (devices_.empty()) report_no_device();
   for (const std::string& warning : warnings_)
-    log(LogLevel::warning, "using ", device_.id(), ", and not ", warning);
-  log(LogLevel::info, "opened ", device_.id(), " (", device_.info().name, ")");
-  state_of(device_).explanation = explanation_;
-  return device_;
+    log(LogLevel::warning, "using ", devices_[0].id(), ", and not ", warning);
+  for (const Device& device : devices_) {
+    log(LogLevel::info, "opened ", device.id(), " (", device.info().name, ")");
+    explanation_.selected = device.option();
+    describe_settings();
+    state_of(device).explanation = explanation_;
+  }
+  return devices_;
 }
 
 void Selection::walk() {
@@ -114,7 +119,6 @@ void Selection::walk() {
       try_named(choice);
     }
   }
-  describe_settings();
 }
 
 const Listing* Selection::usable(const std::string& name) {
@@ -235,14 +239,14 @@ std::string Selection::shortfall(const Candidate& candidate) const {
 
 void Selection::consider(const Candidate& candidate) {
   const std::string id = candidate.id();
-  if (explanation_.selected)
+  if (explanation_.selected && !request_.takes_all)
     return pass_over(id, cat("not tried, since ", *explanation_.selected, " comes first"));
   if (tried_.contains(id)) return;
   if (const std::string reason = shortfall(candidate); !reason.empty())
     return pass_over(id, reason);
   DeviceOption option = effective_option(candidate);
   try {
-    if (opens_) device_ = open_candidate(candidate, option);
+    if (opens_) devices_.push_back(open_candidate(candidate, option));
   } catch (const Error& error) {
     return pass_over(id, cat("it failed to open: ", error.what()), true);
   }
@@ -283,6 +287,7 @@ Device Selection::open_candidate(const Candidate& candidate, DeviceOption& optio
     plan.arena_sizes[key.substr(0, key.rfind('.'))] =
         static_cast<std::uint64_t>(std::get<std::int64_t>(size.value));
   }
+  plan.find_op = std::bind_front(&RegistryState::find_op, registry_);
   if (option.backend != "cpu") {
     plan.open_cpu = [registry = registry_, profile = std::string(request_.profile)] {
       return Selection(registry, {.selector = "cpu", .profile = profile}).open();

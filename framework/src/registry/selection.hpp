@@ -14,6 +14,7 @@ struct Request {
   const DeviceOption* option = nullptr;
   std::optional<DeviceType> type{};
   std::string_view profile{};
+  bool takes_all = false;  ///< Every device of the first entry that has one.
 };
 
 /// One walk through the candidates of a request.
@@ -23,7 +24,9 @@ class Selection {
   Selection(std::shared_ptr<RegistryState> registry, const Request& request);
 
   Explanation explain();
-  Device open();
+  Device open() { return open_all().front(); }
+  /// At least one.
+  std::vector<Device> open_all();
 
  private:
   struct Candidate {
@@ -61,7 +64,7 @@ class Selection {
   std::set<std::string> tried_;
   Strings warnings_;
   Explanation explanation_;
-  Device device_;
+  std::vector<Device> devices_;
 };
 
 /// Says that no backend has that name, and where plugins were looked for.

@@ -79,7 +79,10 @@ struct Launch {
 /// Calls to the backend that take more than a `Launch` has room for. It lives until they have
 /// ended.
 struct Work : Object {
+  explicit Work(std::string what) : name(std::move(what)) {}
   virtual void run(bp_queue queue) = 0;
+
+  const std::string name;
 };
 
 /// Host code, run when the work before it has ended.
@@ -101,6 +104,9 @@ struct Record {
 };
 
 using Action = std::variant<Copy, PeerCopy, Fill, Launch, Ref<Work>, Task, Wait, Record>;
+
+/// Gives a copy, a fill, a launch or other work to the backend.
+void call_backend(DeviceContext& context, bp_queue queue, const Action& action);
 
 struct Command {
   Action action;

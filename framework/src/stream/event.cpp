@@ -1,5 +1,7 @@
 #include <backplane/event.hpp>
 
+#include <thread>
+
 #include "core/text.hpp"
 #include "device/device_state.hpp"
 
@@ -9,35 +11,72 @@ namespace {
 using detail::Marker;
 
 struct EventState final : detail::Object {
-  explicit EventState(detail::Ref<Marker> point)
-      : stream(&point->stream), marker(std::move(point)) {}
+  EventState(detail::Ref<Marker> point, detail::Failure on_purpose)
+      : stream(&point->stream), marker(std::move(point)), failure(std::move(on_purpose)) {}
 
   const detail::Ref<detail::StreamState> stream;
   const detail::Ref<Marker> marker;
+  const detail::Failure failure;  ///< What it fails with even if the work does not.
 };
 
-Marker& marker_of(const Event& event) { return *detail::Access::get<EventState>(event).marker; }
+EventState& event_state(const Event& event) { return detail::Access::get<EventState>(event); }
+Marker& marker_of(const Event& event) { return *event_state(event).marker; }
+
+Event record_on(detail::StreamState& stream, bool timed, detail::Failure failure) {
+  stream.check_not_recording("an event");
+  return detail::Access::handle<Event>(*new EventState(stream.mark(timed), std::move(failure)));
+}
 
 }  // namespace
 
 Event Stream::record(Timing timing) const {
-  detail::StreamState& stream = detail::state_of(*this);
-  return detail::Access::handle<Event>(*new EventState(stream.mark(timing == Timing::on)));
+  return record_on(detail::state_of(*this), timing == Timing::on, nullptr);
+}
+
+Event Stream::record_failure(std::string_view message) const {
+  if (message.empty()) detail::refuse("a failed event needs a message");
+  return record_on(detail::state_of(*this), false,
+                   std::make_shared<Error>(ErrorCode::failed, std::string(message)));
 }
 
 void Stream::wait(const Event& event) const {
-  detail::state_of(*this).wait_for(&marker_of(event), true);
+  detail::StreamState& stream = detail::state_of(*this);
+  const EventState& awaited = event_state(event);
+  stream.check_not_recording("a wait for an event");
+  stream.wait_for(awaited.marker, true);
+  if (awaited.failure)
+    stream.submit({detail::Task{[failure = awaited.failure] { detail::rethrow(failure); }, false}});
 }
 
 EventStatus Event::status() const {
-  const Marker& marker = marker_of(*this);
-  if (!marker.stream.poll(marker)) return EventStatus::pending;
-  return marker.failure ? EventStatus::failed : EventStatus::done;
+  const EventState& event = event_state(*this);
+  if (!event.stream->poll(*event.marker)) return EventStatus::pending;
+  return event.marker->failure || event.failure ? EventStatus::failed : EventStatus::done;
+}
+
+std::string Event::error() const {
+  const EventState& event = event_state(*this);
+  if (status() != EventStatus::failed) return {};
+  return (event.marker->failure ? event.marker->failure : event.failure)->what();
 }
 
 void Event::wait() const {
-  const Marker& marker = marker_of(*this);
-  marker.stream.wait(marker);
+  const EventState& event = event_state(*this);
+  event.stream->wait(*event.marker);
+  if (event.failure) detail::rethrow(event.failure);
+}
+
+bool Event::wait_for(std::chrono::duration<double> limit) const {
+  using Seconds = std::chrono::duration<double>;
+  const auto start = std::chrono::steady_clock::now();
+  // A backend's own wait has no time limit, so this asks at growing intervals.
+  while (status() == EventStatus::pending) {
+    const Seconds waited = std::chrono::steady_clock::now() - start;
+    if (!(waited < limit)) return false;
+    std::this_thread::sleep_for(std::min({waited / 8, limit - waited, Seconds(0.005)}));
+  }
+  wait();
+  return true;
 }
 
 double Event::seconds_since(const Event& start) const {

@@ -10,6 +10,21 @@ std::uint64_t new_stretch() {
   return next++;
 }
 
+void call_backend(DeviceContext& context, bp_queue queue, const Action& action) {
+  if (const auto* launch = std::get_if<Launch>(&action)) {
+    launch->run(queue);
+  } else if (const auto* work = std::get_if<Ref<Work>>(&action)) {
+    (*work)->run(queue);
+  } else if (const auto* copy = std::get_if<Copy>(&action)) {
+    context.copy(queue, copy->direction, copy->dst, copy->src, copy->bytes);
+  } else if (const auto* fill = std::get_if<Fill>(&action)) {
+    context.memset(queue, fill->dst, fill->value, fill->bytes);
+  } else {
+    const auto& peer = std::get<PeerCopy>(action);
+    context.copy_peer(queue, *peer.dst_context, peer.dst, *peer.src_context, peer.src, peer.bytes);
+  }
+}
+
 /// The exception that is being handled.
 Failure StreamState::current_failure() const {
   try {
@@ -18,9 +33,9 @@ Failure StreamState::current_failure() const {
     return std::make_shared<Error>(error);
   } catch (const std::exception& error) {
     return std::make_shared<Error>(ErrorCode::failed,
-                                   cat(name_, ": a host task threw: ", error.what()));
+                                   cat(name_, ": the host's code threw: ", error.what()));
   } catch (...) {
-    return std::make_shared<Error>(ErrorCode::failed, name_ + ": a host task threw");
+    return std::make_shared<Error>(ErrorCode::failed, name_ + ": the host's code threw");
   }
 }
 
@@ -66,26 +81,17 @@ void StreamState::perform(Action& action) {
   if (auto* task = std::get_if<Task>(&action)) return perform_task(*task);
   if (auto* wait = std::get_if<Wait>(&action)) return perform_wait(*wait);
   take_turn();
-  bp_queue queue = queue_ != nullptr ? queue_->handle : nullptr;
+  if (auto* record = std::get_if<Record>(&action)) return perform_record(*record->marker);
+  if (queue_ == nullptr) return call_backend(context_, nullptr, action);
   if (auto* launch = std::get_if<Launch>(&action)) {
-    if (queue_ != nullptr && launch->kernel->kept_by.load(std::memory_order_relaxed) != stretch_) {
+    if (launch->kernel->kept_by.load(std::memory_order_relaxed) != stretch_) {
       launch->kernel->kept_by.store(stretch_, std::memory_order_relaxed);
       kept_.emplace_back(launch->kernel);
     }
-    launch->run(queue);
   } else if (auto* work = std::get_if<Ref<Work>>(&action)) {
-    if (queue_ != nullptr) kept_.emplace_back(*work);
-    (*work)->run(queue);
-  } else if (auto* copy = std::get_if<Copy>(&action)) {
-    context_.copy(queue, copy->direction, copy->dst, copy->src, copy->bytes);
-  } else if (auto* fill = std::get_if<Fill>(&action)) {
-    context_.memset(queue, fill->dst, fill->value, fill->bytes);
-  } else if (auto* peer = std::get_if<PeerCopy>(&action)) {
-    context_.copy_peer(queue, *peer->dst_context, peer->dst, *peer->src_context, peer->src,
-                       peer->bytes);
-  } else {
-    perform_record(*std::get<Record>(action).marker);
+    kept_.emplace_back(*work);
   }
+  call_backend(context_, queue_->handle, action);
 }
 
 void StreamState::perform_task(Task& task) {

@@ -83,6 +83,7 @@ void StreamState::wait_until_finished(const Marker& marker) {
 }
 
 void StreamState::check_may_block() const {
+  recording();  // Throws in a parallel-for.
   if (worked_on == this) refuse(name_, ": a host task cannot wait for its own stream");
 }
 

@@ -118,12 +118,14 @@ void Stream::enqueue(std::function<void()> task) const {
 
 void Stream::synchronize() const {
   StreamState& stream = state_of(*this);
+  stream.check_not_recording("a wait for the stream");
   stream.wait(*stream.mark());
   stream.device().context().check_not_lost();
   stream.device().memory().sweep_wrapped();
 }
 
 bool Stream::is_idle() const { return state_of(*this).is_idle(); }
+bool Stream::is_asynchronous() const { return state_of(*this).is_asynchronous(); }
 
 void* Stream::address(const Buffer& buffer, Use use) const {
   StreamState& stream = state_of(*this);
@@ -137,5 +139,6 @@ void* Stream::address(const Tensor& tensor, Use use) const {
 }
 
 bp_queue Stream::native_queue() const { return state_of(*this).enter_native({}); }
+std::mutex& Stream::native_mutex() const { return state_of(*this).native_mutex(); }
 
 }  // namespace backplane

@@ -5,6 +5,7 @@
 
 #include "core/signal.hpp"
 #include "stream/command.hpp"
+#include "stream/thread_mode.hpp"
 
 namespace backplane::detail {
 
@@ -30,14 +31,25 @@ struct Queue {
 class StreamState final : public Object {
  public:
   /// `queue` is null on a backend without queues. `is_direct`: work may run on the caller's thread.
-  StreamState(DeviceState& device, std::string name, Queue* queue, bool is_direct);
+  StreamState(DeviceState& device, std::string name, int ordinal, Queue* queue, bool is_direct);
 
   DeviceState& device() const { return device_; }
   const std::string& name() const { return name_; }
+  /// How many streams its device had before it.
+  int ordinal() const { return ordinal_; }
+  bool is_asynchronous() const { return queue_ != nullptr || !is_direct_; }
+  std::mutex& native_mutex() { return native_mutex_; }
 
   // ---- Submitting (submit.cpp) ----
 
+  /// Adds it to a graph instead, if this thread is recording one here.
   void submit(Command&& command);
+  void submit_unrecorded(Command&& command);
+  /// What this thread is recording here; null if nothing.
+  Recording* recording() const {
+    return ThreadMode::is_plain() ? nullptr : ThreadMode::recording(*this);
+  }
+  void check_not_recording(const char* what) const;
   /// Submits it only if it will have run when this returns.
   bool run_now(Command&& command);
   /// A marker at the end of the work so far.
@@ -47,9 +59,9 @@ class StreamState final : public Object {
   void mark_before_blocking();
   /// Orders later work, and later reuse of `regions`, after a marker of any device.
   void wait_for(Ref<Marker> marker, bool passes_failure, std::span<const Region> regions = {});
-  /// A block may have been reused while work on its home stream still used it. `submit` sees to
-  /// that.
-  void order_after_earlier_owners(std::span<const Region> regions);
+  /// Refuses a write to a constant, and waits for the work of earlier owners: a block may have been
+  /// reused while work on its home stream still used it. `submit` sees to both.
+  void admit(std::span<const Region> regions);
   /// Blocks until native code may queue work here that uses `regions`.
   bp_queue enter_native(std::span<const Region> regions);
   /// A ticket that ends after the native work queued so far.
@@ -77,6 +89,8 @@ class StreamState final : public Object {
   void wait(const Marker& marker);
   /// The failure that a wait here threw last, if any.
   Failure last_reported();
+  /// What a marker of this stream has failed with, or is known to be going to.
+  Failure known_failure(const Marker& marker);
   /// Throws if the calling thread would wait for itself by waiting for this stream.
   void check_may_block() const;
 
@@ -115,7 +129,7 @@ class StreamState final : public Object {
 
   void note_failure(Failure failure, Ticket from);
   Failure failure_of(const Marker& marker) const;
-  Failure known_failure(const Marker& marker);
+
   void finish_oldest();
   bool retire_until(const Marker& marker, bool block);
   void wait_until_submitted(const Marker& marker);
@@ -129,9 +143,11 @@ class StreamState final : public Object {
   DeviceState& device_;
   PluginContext& context_;
   const std::string name_;
+  const int ordinal_;
   Queue* const queue_;
   const bool is_direct_;
   std::atomic<Ticket> finished_{0};
+  std::mutex native_mutex_;
 
   std::mutex mutex_;
   Signal work_ready_;
@@ -162,6 +178,9 @@ class StreamState final : public Object {
   std::vector<Marker::Dependency> waited_for_;
   std::vector<Ref<Object>> kept_;
 };
+
+/// Throws `invalid_argument` if the region is written, and a constant has a part of it.
+void check_writable(const Region& region);
 
 std::uint64_t new_stretch();
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "device/device_state.hpp"
+#include "stream/graph.hpp"
 #include "stream/stream_state.hpp"
 
 namespace backplane::detail {
@@ -16,18 +17,37 @@ constexpr Ticket commands_per_fence = 256;
 
 }  // namespace
 
-StreamState::StreamState(DeviceState& device, std::string name, Queue* queue, bool is_direct)
+StreamState::StreamState(DeviceState& device, std::string name, int ordinal, Queue* queue,
+                         bool is_direct)
     : Object(device),
       device_(device),
       context_(device.context()),
       name_(std::move(name)),
+      ordinal_(ordinal),
       queue_(queue),
       is_direct_(is_direct),
       stretch_(new_stretch()) {}
 
-void StreamState::order_after_earlier_owners(std::span<const Region> regions) {
+void check_writable(const Region& region) {
+  Block* block = region.block;
+  if (region.use != Use::read && block != nullptr &&
+      block->constants.load(std::memory_order_relaxed) > 0 &&
+      block->is_frozen(region.offset, region.bytes)) {
+    refuse(
+        "cannot write to memory that is marked as constant; drop the tensors that Stream::constant "
+        "gave for it, and the graphs that use them, first");
+  }
+}
+
+void StreamState::check_not_recording(const char* what) const {
+  if (recording() != nullptr)
+    refuse(name_, ": a graph cannot record ", what, "; do that before or after record_graph");
+}
+
+void StreamState::admit(std::span<const Region> regions) {
   for (const Region& region : regions) {
     Block* block = region.block;
+    check_writable(region);
     if (block == nullptr || block->home == this || block->inherited_ticket == 0) continue;
     if (block->home->has_finished(block->inherited_ticket) || block->is_used_by_other(this))
       continue;
@@ -77,8 +97,13 @@ void StreamState::wait_for_room(Lock& lock) {
 }
 
 void StreamState::submit(Command&& command) {
+  if (Recording* graph = recording()) return graph->add(std::move(command));
+  submit_unrecorded(std::move(command));
+}
+
+void StreamState::submit_unrecorded(Command&& command) {
   context_.check_not_lost();
-  order_after_earlier_owners(command.regions);
+  admit(command.regions);
   Lock lock(mutex_);
   if (!can_run_here(command.action)) {
     start_worker();
@@ -96,7 +121,7 @@ void StreamState::submit(Command&& command) {
 bool StreamState::run_now(Command&& command) {
   context_.check_not_lost();
   if (queue_ != nullptr) return false;
-  order_after_earlier_owners(command.regions);
+  admit(command.regions);
   Lock lock(mutex_);
   if (!can_run_here(command.action)) return false;
   dispatch(lock, std::move(command.action), issue(command.regions));
@@ -149,13 +174,15 @@ void StreamState::wait_for(Ref<Marker> marker, bool passes_failure,
   if (marker->is_finished() && !(passes_failure && marker->failure)) return;
   DeviceState& other = marker->stream.device();
   mark_before_blocking();
-  submit({Wait{&other == &device_ ? nullptr : &other, std::move(marker), passes_failure}, regions});
+  submit_unrecorded(
+      {Wait{&other == &device_ ? nullptr : &other, std::move(marker), passes_failure}, regions});
 }
 
 bp_queue StreamState::enter_native(std::span<const Region> regions) {
+  check_not_recording("native work, which an address or a native handle is for");
   context_.check_not_lost();
   check_may_block();
-  order_after_earlier_owners(regions);
+  admit(regions);
   Lock lock(mutex_);
   const std::uint64_t ahead = executed_ + held_.size() + (busy_ ? 1 : 0);
   ++watchers_;

@@ -24,7 +24,7 @@ void copy_by_peer(StreamState& issuer, StreamState& dst_stream, const Region& ds
   StreamState& other = pushes ? dst_stream : src_stream;
   const Region& own_region = pushes ? src : dst;
   const Region& other_region = pushes ? dst : src;
-  other.order_after_earlier_owners({&other_region, 1});
+  other.admit({&other_region, 1});
   issuer.wait_for(other.mark(), !pushes);
   issuer.submit({PeerCopy{&dst_stream.device().context(), &src_stream.device().context(),
                           dst.address(), src.address(), src.bytes},
@@ -55,6 +55,10 @@ void copy_by_host(StreamState& issuer, StreamState& dst_stream, const Region& ds
 }
 
 }  // namespace
+
+void check_host_memory_allowed(const StreamState& stream) {
+  stream.check_not_recording("a transfer of ordinary host memory, as it can one of a HostBuffer");
+}
 
 Ref<Block> allocate_staging(StreamState& stream, std::uint64_t bytes) {
   stream.make_room_for_staging(bytes);
@@ -95,6 +99,7 @@ void fill(StreamState& stream, const Region& dst, std::uint8_t value) {
 }
 
 void upload(StreamState& stream, const Region& dst, const void* src) {
+  check_host_memory_allowed(stream);
   if (dst.bytes == 0) return;
   const Address from{const_cast<void*>(src), 0};
   if (stream.run_now({Copy{CopyDirection::to_device, dst.address(), from, dst.bytes}, {&dst, 1}}))
@@ -109,6 +114,7 @@ void upload(StreamState& stream, const Region& dst, const void* src) {
 }
 
 void download(StreamState& stream, void* dst, const Region& src) {
+  check_host_memory_allowed(stream);
   stream.check_may_block();
   if (src.bytes == 0 || !stream.device().context().has_queues()) {
     if (src.bytes > 0) {
@@ -139,6 +145,9 @@ void download(StreamState& stream, void* dst, const Region& src) {
 
 void copy_across(StreamState& issuer, StreamState& dst_stream, const Region& dst,
                  StreamState& src_stream, const Region& src) {
+  for (const StreamState* stream : {&dst_stream, &src_stream})
+    stream->check_not_recording("a copy between devices");
+  check_writable(dst);
   if (src.bytes == 0) return;
   DeviceState& to = dst_stream.device();
   DeviceState& from = src_stream.device();

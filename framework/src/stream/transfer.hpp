@@ -5,6 +5,9 @@
 
 namespace backplane::detail {
 
+/// Throws if the stream is being recorded, since a replay could not reach ordinary memory again.
+void check_host_memory_allowed(const StreamState& stream);
+
 /// Host memory for `stream` to copy through. May block, to keep what is in flight bounded.
 Ref<Block> allocate_staging(StreamState& stream, std::uint64_t bytes);
 

@@ -20,6 +20,7 @@ struct Arguments {
   std::string data = "/usr/share/datasets/fashion-mnist";
   int epochs = 2;
   std::optional<std::uint64_t> seed;
+  bool graph = false;
   bool json = false;
 };
 
@@ -60,7 +61,7 @@ void train(const Arguments& arguments) {
 
   const bp::Stream stream = device.stream();
   Trainer trainer(stream, arguments.model == "mlp" ? Network::mlp(stream) : Network::cnn(stream),
-                  training, test);
+                  training, test, arguments.graph);
   auto epochs = nlohmann::ordered_json::array();
   for (int number = 1; number <= arguments.epochs; ++number) {
     const Epoch epoch = [&] {
@@ -116,6 +117,7 @@ int run(int argc, char** argv) {
   app.add_option("--data", arguments.data, "The folder of the four IDX files")
       ->type_name("FOLDER")
       ->capture_default_str();
+  app.add_flag("--graph", arguments.graph, "Record the training step once, and replay it");
   app.add_flag("--json", arguments.json, "Print JSON");
   try {
     app.parse(argc, argv);

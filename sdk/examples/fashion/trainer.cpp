@@ -11,7 +11,7 @@ using bp::DType;
 using bp::Tensor;
 
 Trainer::Trainer(const bp::Stream& stream, Network network, const Dataset& train,
-                 const Dataset& test)
+                 const Dataset& test, bool replays)
     : stream_(stream),
       network_(std::move(network)),
       shuffler_(stream.device().seed()),
@@ -22,6 +22,11 @@ Trainer::Trainer(const bp::Stream& stream, Network network, const Dataset& train
       test_labels_(test.labels) {
   stream_.upload(labels_, train.labels);
   ops::fill(stream_, brightest_, 255);
+  if (replays) {
+    graph_losses_ = stream_.empty({batch_size});
+    graph_rows_ = stream_.empty({batch_size}, DType::i32);
+    graph_ = stream_.record_graph([&] { step(graph_losses_, graph_rows_); });
+  }
   stream_.synchronize();
 }
 
@@ -38,6 +43,14 @@ Tensor Trainer::scaled(const Tensor& pixels) const {
   return result;
 }
 
+void Trainer::step(const Tensor& losses, const Tensor& rows) {
+  const Tensor pixels = stream_.empty({rows.count(), 1, side, side}, DType::u8);
+  const Tensor labels = stream_.empty(rows.shape(), DType::i32);
+  ops::gather_rows(stream_, pixels, images_, rows);
+  ops::gather_rows(stream_, labels, labels_, rows);
+  network_.train(losses, scaled(pixels), labels);
+}
+
 Epoch Trainer::run_epoch(const std::function<void(double)>& on_progress) {
   const auto start = std::chrono::steady_clock::now();
   const std::int64_t count = labels_.count();
@@ -45,16 +58,21 @@ Epoch Trainer::run_epoch(const std::function<void(double)>& on_progress) {
   std::iota(shuffled.begin(), shuffled.end(), 0);
   std::shuffle(shuffled.begin(), shuffled.end(), shuffler_);
   const Tensor order = stream_.empty({count}, DType::i32);
-  const Tensor labels = stream_.empty({count}, DType::i32);
+
   const Tensor losses = stream_.empty({count});
   stream_.upload(order, shuffled);
-  ops::gather_rows(stream_, labels, labels_, order);
 
   for (std::int64_t begin = 0; begin < count; begin += batch_size) {
     const std::int64_t end = std::min(begin + batch_size, count);
-    const Tensor pixels = stream_.empty({end - begin, 1, side, side}, DType::u8);
-    ops::gather_rows(stream_, pixels, images_, order.slice(0, begin, end));
-    network_.train(losses.slice(0, begin, end), scaled(pixels), labels.slice(0, begin, end));
+    const Tensor rows = order.slice(0, begin, end);
+    // A graph's addresses and shapes are fixed, and the last batch may be short.
+    if (graph_ && end - begin == batch_size) {
+      stream_.copy(graph_rows_.bytes(), rows.bytes());
+      graph_.replay();
+      stream_.copy(losses.slice(0, begin, end).bytes(), graph_losses_.bytes());
+    } else {
+      step(losses.slice(0, begin, end), rows);
+    }
     on_progress(static_cast<double>(end) / static_cast<double>(count));
   }
 

@@ -17,7 +17,9 @@ struct Epoch {
 /// Keeps the data on the device, and feeds it to a network in shuffled batches.
 class Trainer {
  public:
-  Trainer(const bp::Stream& stream, Network network, const Dataset& train, const Dataset& test);
+  /// `replays`: a step is recorded once, as a graph.
+  Trainer(const bp::Stream& stream, Network network, const Dataset& train, const Dataset& test,
+          bool replays = false);
 
   /// Calls `on_progress` with the fraction done.
   Epoch run_epoch(const std::function<void(double)>& on_progress);
@@ -26,6 +28,8 @@ class Trainer {
   bp::Tensor upload_images(const Dataset& data) const;
   /// Pixels as f32, from 0 to 1.
   bp::Tensor scaled(const bp::Tensor& pixels) const;
+  /// Trains on those rows of the data, and writes the loss of each.
+  void step(const bp::Tensor& losses, const bp::Tensor& rows);
   double test_accuracy();
 
   bp::Stream stream_;
@@ -33,6 +37,8 @@ class Trainer {
   std::mt19937_64 shuffler_;
   bp::Tensor images_, labels_, test_images_, brightest_;
   std::vector<std::int32_t> test_labels_;
+  bp::Graph graph_;
+  bp::Tensor graph_losses_, graph_rows_;
 };
 
 }  // namespace fashion

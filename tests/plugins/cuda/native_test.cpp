@@ -12,7 +12,7 @@ const bool registered = register_conformance(
 
 void scale(const Stream& stream, const Tensor& x, float factor) {
   static const auto call = NVIDIA_FUNCTION(nvidia().blas(), cublasSscal);
-  const cuda::DeviceScope scope(stream.device());
+  const DeviceScope scope(stream.device());
   call(cuda::cublas(stream), static_cast<int>(x.count()), &factor,
        static_cast<float*>(stream.address(x, Use::write)), 1);
 }
@@ -88,7 +88,7 @@ TEST(CudaNative, CallsLandBehindHeldWork) {
 
 TEST(CudaNative, HandlesAreBoundToTheirStream) {
   const Device device = cuda_registry().open("cuda");
-  const cuda::DeviceScope scope(device);
+  const DeviceScope scope(device);
   for (const Stream& stream : {device.stream(0), device.stream(1)}) {
     cudaStream_t bound = nullptr;
     NVIDIA_FUNCTION(nvidia().blas(), cublasGetStream)(cuda::cublas(stream), &bound);
@@ -101,7 +101,7 @@ TEST(CudaNative, HandlesAreBoundToTheirStream) {
 
 TEST(CudaNative, GeneratorsFollowTheSeedAndDifferByStream) {
   const auto draw = [](const Stream& stream) {
-    const cuda::DeviceScope scope(stream.device());
+    const DeviceScope scope(stream.device());
     const Tensor x = stream.empty({8});
     NVIDIA_FUNCTION(nvidia().rand(), curandGenerateUniform)
     (cuda::curand(stream), static_cast<float*>(stream.address(x, Use::write)), 8);
@@ -117,7 +117,7 @@ TEST(CudaNative, GeneratorsFollowTheSeedAndDifferByStream) {
 
 TEST(CudaNative, AHostsModesDoNotReachTheOps) {
   const Stream stream = cuda_registry().open("cuda").stream();
-  const cuda::DeviceScope scope(stream.device());
+  const DeviceScope scope(stream.device());
   NVIDIA_FUNCTION(nvidia().blas(), cublasSetPointerMode)
   (cuda::cublas(stream), CUBLAS_POINTER_MODE_DEVICE);
   const Tensor x = upload(stream, {3}, {1, 1});
@@ -129,7 +129,7 @@ TEST(CudaNative, AHostsModesDoNotReachTheOps) {
 TEST(CudaNative, WrapsAHostsStreamAndMemory) {
   const cuda::Runtime& runtime = nvidia().runtime;
   const Device keeper = cuda_registry().open("cuda");
-  const cuda::DeviceScope scope(keeper);
+  const DeviceScope scope(keeper);
   const auto own = cuda::make_owned(runtime.cudaStreamDestroy, runtime.cudaStreamCreateWithFlags,
                                     cudaStreamNonBlocking);
   const auto memory = cuda::make_owned(runtime.cudaFree, runtime.cudaMalloc, 1024);
@@ -151,7 +151,7 @@ TEST(CudaNative, WrapsAHostsStreamAndMemory) {
 TEST(CudaNative, IsRefusedOnOtherBackends) {
   const Device cpu = cuda_registry().open("cpu");
   EXPECT_ERROR(cuda::cublas(cpu.stream()), unsupported, "cpu:0 is not a CUDA device");
-  EXPECT_ERROR(const cuda::DeviceScope scope(cpu), unsupported, "cpu:0");
+  EXPECT_ERROR(const DeviceScope scope(cpu), unsupported, "cpu:0");
 }
 
 TEST(CudaTraining, LossesMatchTheCpusForOneSeed) {

@@ -149,11 +149,11 @@ TEST(CudaThreads, EachRegainsItsOwnDeviceAndAFreeGoesToTheBuffers) {
   Buffer buffer = devices[2].stream().allocate(1 << 22);
   std::barrier step(3);
   run_on_threads(3, [&](int i) {
-    const cuda::DeviceScope outer(devices[i % 2]);
+    const DeviceScope outer(devices[i % 2]);
     CUcontext own = current_context();
     try {
       step.arrive_and_wait();
-      const cuda::DeviceScope inner(devices[1 - i % 2]);
+      const DeviceScope inner(devices[1 - i % 2]);
       EXPECT_NE(current_context(), own);
       if (i == 2) {
         buffer = {};

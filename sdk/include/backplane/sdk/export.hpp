@@ -1,49 +1,9 @@
 /// Turns a `Context` class into the C table of abi.h.
 #pragma once
 
-#include <algorithm>
-#include <backplane/sdk/context.hpp>
-#include <cstring>
-#include <new>
-#include <type_traits>
+#include <backplane/sdk/export_extensions.hpp>
 
 namespace backplane::sdk {
-namespace detail {
-
-inline bp_code report(bp_error* error, bp_code code, const char* message) noexcept {
-  constexpr std::size_t start = offsetof(bp_error, message);
-  if (error->struct_size <= start) return code;
-  const std::size_t room = std::min(error->struct_size - start, sizeof(error->message));
-  std::size_t length = strnlen(message, room - 1);
-  while (length > 0 && (message[length] & 0xc0) == 0x80) --length;  // Whole UTF-8 characters only.
-  std::memcpy(error->message, message, length);
-  error->message[length] = '\0';
-  return code;
-}
-
-}  // namespace detail
-
-/// Runs `body`, and turns what it throws into a code and a message. An extension's calls use it
-/// too.
-template <class Body>
-bp_code guarded(bp_error* error, const Body& body) noexcept {
-  try {
-    body();
-    return BP_OK;
-  } catch (const Error& thrown) {
-    const auto code = static_cast<bp_code>(thrown.code());
-    return detail::report(error, code > BP_OK && code <= BP_DEVICE_LOST ? code : BP_FAILED,
-                          thrown.what());
-  } catch (const std::bad_alloc&) {
-    return detail::report(error, BP_OUT_OF_MEMORY, "the host is out of memory");
-  } catch (const std::exception& thrown) {
-    return detail::report(error, BP_FAILED, thrown.what());
-  } catch (...) {
-    return detail::report(error, BP_FAILED,
-                          "the backend threw something that is not a std::exception");
-  }
-}
-
 namespace detail {
 
 inline void send(const DeviceInfo& info, bp_device_sink sink, void* user) {
@@ -70,10 +30,6 @@ inline void send(const DeviceInfo& info, bp_device_sink sink, void* user) {
                            properties.size()};
   sink(user, &raw);
 }
-
-/// Whether `T` overrides a member: if it does not, the pointer is one to a member of the base.
-#define BACKPLANE_OVERRIDES(member) \
-  (!std::is_same_v<decltype(&T::member), decltype(&Context::member)>)
 
 template <class T>
 class Table {
@@ -233,6 +189,12 @@ class Table {
         });
       };
     }
+    if constexpr (BACKPLANE_OVERRIDES(peer_enable)) {
+      table_.peer_enable = [](bp_context context, bp_context peer, std::int32_t* enabled,
+                              bp_error* error) {
+        return guarded(error, [&] { *enabled = self(context).peer_enable(self(peer)) ? 1 : 0; });
+      };
+    }
     if constexpr (BACKPLANE_OVERRIDES(memory_import)) {
       table_.memory_import = [](bp_context context, void* native, std::uint64_t bytes,
                                 bp_address* address, bp_error* error) {
@@ -258,12 +220,19 @@ class Table {
       table_.release = [](bp_context, bp_kernel kernel) {
         delete reinterpret_cast<Kernel*>(kernel);
       };
-    }
-    if constexpr (BACKPLANE_OVERRIDES(extension)) {
-      table_.extension = [](bp_context context, const char* name) {
-        return self(context).extension(name);
+      table_.packed_bytes = [](bp_context, bp_kernel kernel, std::size_t input) {
+        return reinterpret_cast<Kernel*>(kernel)->packed_bytes(input);
+      };
+      table_.pack = [](bp_context, bp_queue queue, bp_kernel kernel, std::size_t input,
+                       bp_address dst, bp_address src, bp_error* error) {
+        return guarded(error,
+                       [&] { reinterpret_cast<Kernel*>(kernel)->pack(queue, input, dst, src); });
       };
     }
+    table_.extension = [](bp_context context, const char* name) {
+      const void* standard = Extensions<T>::find(name);
+      return standard != nullptr ? standard : self(context).extension(name);
+    };
     if constexpr (BACKPLANE_OVERRIDES(thread_idle)) {
       table_.thread_idle = [](bp_context context) { self(context).thread_idle(); };
     }
@@ -273,8 +242,6 @@ class Table {
   std::vector<bp_option_spec> specs_;
   std::vector<const bp_option_spec*> spec_list_;
 };
-
-#undef BACKPLANE_OVERRIDES
 
 }  // namespace detail
 

@@ -34,6 +34,7 @@ static_assert(op_table.back().name == "softmax_cross_entropy", "give the new op 
 struct Operand : Layout {
   std::uint32_t alignment = 1;  ///< Of the first element, at every launch.
   int aliases = -1;             ///< Of an input: the output that is the very same view, if any.
+  bool is_constant = false;     ///< An input that never changes, so that a kernel may pack it.
 };
 
 /// An op to prepare. It notes what the backend reads, and the op is declined if an operand or an
@@ -138,7 +139,8 @@ class Op {
     const auto rank = static_cast<std::size_t>(raw->rank);
     return {Operand{{dtype, Dims(std::span(raw->shape, rank)), Dims(std::span(raw->strides, rank))},
                     raw->alignment,
-                    raw->aliases}};
+                    raw->aliases,
+                    BP_HAS(bp_operand, raw, flags) && (raw->flags & BP_OPERAND_CONSTANT) != 0}};
   }
   static const Operand* take(std::vector<Slot>& slots, std::size_t index) {
     if (index >= slots.size() || !slots[index].operand) return nullptr;

@@ -1,0 +1,92 @@
+#include "memory/constant.hpp"
+
+#include <algorithm>
+
+#include "memory/buffer_state.hpp"
+
+namespace backplane {
+namespace detail {
+namespace {
+
+/// Each shape of input has a kernel of its own, so a constant's copies are held to this many times
+/// its size, and to this number.
+constexpr std::uint64_t max_packed_multiple = 8;
+constexpr std::size_t max_packed_copies = 1024;
+
+struct Packing final : Work {
+  Packing(SharedKernel& of, std::size_t which, Address to, Address from)
+      : Work("packing of a constant"), kernel(&of), input(which), dst(to), src(from) {}
+  void run(bp_queue queue) override { kernel->kernel->pack(queue, input, dst, src); }
+
+  Ref<SharedKernel> kernel;
+  std::size_t input;
+  Address dst, src;
+};
+
+}  // namespace
+
+Constant::Constant(DeviceState& device, const Region& region)
+    : device_(&device), block_(region.block), range_(region.offset, region.bytes) {
+  const std::lock_guard lock(block_->others_mutex);
+  block_->frozen.push_back(range_);
+  ++block_->constants;
+}
+
+Constant::~Constant() {
+  const std::lock_guard lock(block_->others_mutex);
+  block_->frozen.erase(std::find(block_->frozen.begin(), block_->frozen.end(), range_));
+  --block_->constants;
+}
+
+Ref<Block> Constant::packed(StreamState& stream, SharedKernel& kernel, std::size_t input,
+                            const Region& source, std::uint64_t bytes) {
+  Packed copy;
+  std::unique_lock lock(mutex_);
+  const auto found = std::find_if(copies_.rbegin(), copies_.rend(), [&](const Packed& known) {
+    // Another stream's unfinished copy may be stuck behind anything, and may yet fail.
+    return known.kernel == &kernel && known.input == input && known.offset == source.offset &&
+           (known.written->is_finished() || &known.written->stream == &stream);
+  });
+  if (found != copies_.rend()) {
+    std::rotate(copies_.rbegin(), found, found + 1);
+    copy = copies_.back();
+  }
+  lock.unlock();
+  if (copy.block && !copy.written->stream.known_failure(*copy.written)) return copy.block;
+
+  const Ref<Block> block = stream.device().memory().allocate(bytes, &stream);
+  const std::array regions{Region{block.get(), 0, bytes, Use::write}, source};
+  stream.submit_unrecorded(
+      {Ref<Work>(new Packing(kernel, input, regions[0].address(), source.address())), regions});
+  Packed made{&kernel, input, source.offset, block, stream.mark()};
+
+  std::vector<Packed> evicted;  // Dropped outside the lock.
+  lock.lock();
+  copied_bytes_ += block->size;
+  const std::uint64_t most = max_packed_multiple * std::max(range_.second, block->size);
+  while (!copies_.empty() && (copied_bytes_ > most || copies_.size() >= max_packed_copies)) {
+    copied_bytes_ -= copies_.front().block->size;
+    evicted.push_back(std::move(copies_.front()));
+    copies_.erase(copies_.begin());
+  }
+  copies_.push_back(std::move(made));
+  lock.unlock();
+  return block;
+}
+
+}  // namespace detail
+
+Tensor Stream::constant(const Tensor& tensor) const {
+  using namespace detail;
+  StreamState& stream = state_of(*this);
+  stream.check_not_recording("a new constant");
+  const BufferState& buffer = state_on(stream.device(), tensor.buffer(), "the tensor");
+  const Region region = region_of(tensor, Use::read);
+  if (region.block == nullptr || buffer.constant) return tensor;
+  const Ref<Constant> constant = new Constant(stream.device(), region);
+  return {BufferState::make<Buffer>(stream.device(), buffer.block, region.offset, region.bytes,
+                                    constant),
+          tensor.shape(), tensor.dtype(), tensor.strides()};
+}
+
+}  // namespace backplane

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "device/device_state.hpp"
+
+namespace backplane::detail {
+
+/// Bytes that nothing may write while it lives, and the copies that kernels have packed of them.
+/// Any thread may use it.
+class Constant final : public Object {
+ public:
+  /// The region is not empty.
+  Constant(DeviceState& device, const Region& region);
+  ~Constant() override;
+
+  /// The form that `kernel` wants of `source`, a part of these bytes, in order on `stream`.
+  Ref<Block> packed(StreamState& stream, SharedKernel& kernel, std::size_t input,
+                    const Region& source, std::uint64_t bytes);
+
+ private:
+  struct Packed {
+    Ref<SharedKernel> kernel;
+    std::size_t input = 0;
+    std::uint64_t offset = 0;
+    Ref<Block> block;
+    Ref<Marker> written;
+  };
+
+  const Ref<DeviceState> device_;
+  const Ref<Block> block_;
+  const std::pair<std::uint64_t, std::uint64_t> range_;
+  std::mutex mutex_;
+  std::vector<Packed> copies_;  ///< The one that was used last is last.
+  std::uint64_t copied_bytes_ = 0;
+};
+
+}  // namespace backplane::detail

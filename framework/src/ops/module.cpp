@@ -1,0 +1,148 @@
+/// A host's own device code.
+#include <algorithm>
+
+#include "memory/buffer_state.hpp"
+#include "ops/module_cache.hpp"
+
+namespace backplane {
+namespace detail {
+namespace {
+
+constexpr std::size_t max_cached_modules = 64;
+
+/// What a `Module` or a `Function` points to.
+struct CodeState final : Object {
+  CodeState(DeviceState& owner, Ref<LoadedModule> loaded)
+      : device(&owner), module(std::move(loaded)) {}
+
+  const Ref<DeviceState> device;
+  const Ref<LoadedModule> module;
+  std::string name;
+  bp_function function = nullptr;
+};
+
+class FunctionLaunch final : public Work {
+ public:
+  FunctionLaunch(const CodeState& code, const Grid& grid, const std::vector<Argument>& arguments,
+                 std::span<const Region> regions)
+      : Work(code.name),
+        context_(code.device->context()),
+        module_(code.module),
+        function_(code.function),
+        values_(arguments.size()),
+        raw_(arguments.size()) {
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      values_[i] = arguments[i].value;
+      raw_[i] = {sizeof(bp_argument), values_[i].empty() ? nullptr : values_[i].data(),
+                 values_[i].size(), regions[i].address()};
+      list_.push_back(&raw_[i]);
+    }
+    call_ = {sizeof(call_), {1, 1, 1}, {1, 1, 1}, grid.shared_bytes, list_.data(), list_.size()};
+    for (std::size_t i = 0; i < grid.groups.size(); ++i)
+      call_.groups[i] = std::max<std::int64_t>(grid.groups[i], 1);
+    std::copy(grid.threads.begin(), grid.threads.end(), call_.threads);
+    try {
+      context_.function_check(function_, call_);
+    } catch (const Error& error) {
+      fail(error.code(), "cannot launch ", quote(name), ": ", error.what());
+    }
+  }
+
+  void run(bp_queue queue) override { context_.function_launch(queue, function_, call_); }
+
+ private:
+  PluginContext& context_;
+  const Ref<LoadedModule> module_;
+  bp_function function_;
+  std::vector<std::vector<std::byte>> values_;
+  std::vector<bp_argument> raw_;
+  std::vector<const bp_argument*> list_;
+  bp_function_call call_{};
+};
+
+void check_grid_sizes(const char* what, const Dims& sizes, std::int64_t least) {
+  const auto is_wrong = [&](std::int64_t size) { return size < least || size > 0xffffffff; };
+  if (sizes.empty() || sizes.size() > 3 || std::any_of(sizes.begin(), sizes.end(), is_wrong))
+    refuse("a grid's ", what, " must be one to three sizes from ", least, " to 2^32 - 1, not ",
+           sizes);
+}
+
+}  // namespace
+
+Ref<LoadedModule> ModuleCache::load(CodeFormat format, std::string_view code,
+                                    const std::vector<std::string>& options) {
+  std::unique_lock lock(mutex_);
+  const auto found = std::find_if(entries_.begin(), entries_.end(), [&](const Entry& entry) {
+    return entry.format == format && entry.code == code && entry.options == options;
+  });
+  if (found != entries_.end()) {
+    entries_.splice(entries_.begin(), entries_, found);
+    return found->module;
+  }
+  lock.unlock();
+
+  Entry entry{format, std::string(code), options, nullptr};
+  std::vector<const char*> words;
+  words.reserve(options.size());
+  for (const std::string& option : options) words.push_back(option.c_str());
+  Ref<LoadedModule> module =
+      new LoadedModule(context_, {sizeof(bp_module_code), static_cast<std::int32_t>(format),
+                                  entry.code.c_str(), code.size(), words.data(), words.size()});
+  entry.module = module;
+
+  Ref<LoadedModule> evicted;
+  lock.lock();
+  entries_.push_front(std::move(entry));
+  if (entries_.size() > max_cached_modules) {
+    evicted = std::move(entries_.back().module);
+    entries_.pop_back();
+  }
+  lock.unlock();
+  return module;
+}
+
+}  // namespace detail
+
+using detail::Access;
+using detail::CodeState;
+
+Module Device::load_module(CodeFormat format, std::string_view code,
+                           const std::vector<std::string>& compiler_options) const {
+  detail::DeviceState& device = detail::state_of(*this);
+  if (code.empty()) detail::refuse("the module's code is empty");
+  auto loaded = device.modules().load(format, code, compiler_options);
+  return Access::handle<Module>(*new CodeState(device, std::move(loaded)));
+}
+
+Function Module::function(const std::string& name) const {
+  const auto& code = Access::get<CodeState>(*this);
+  if (name.find('\0') != std::string::npos)
+    detail::refuse(detail::quote(name), " cannot name a kernel");
+  const detail::Ref<CodeState> found = new CodeState(*code.device, code.module);
+  found->function = code.module->function(name);
+  found->name = name;
+  return Access::handle<Function>(*found);
+}
+
+const std::string& Function::name() const { return Access::get<CodeState>(*this).name; }
+
+void Stream::launch(const Function& function, const Grid& grid,
+                    const std::vector<Argument>& arguments) const {
+  using namespace detail;
+  StreamState& stream = state_of(*this);
+  const auto& code = Access::get<CodeState>(function);
+  if (code.device != &stream.device()) stream.device().refuse_foreign("the function", *code.device);
+  check_grid_sizes("groups", grid.groups, 0);
+  check_grid_sizes("threads", grid.threads, 1);
+  std::vector<Region> regions(arguments.size());
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (!arguments[i].value.empty()) continue;
+    state_on(stream.device(), arguments[i].tensor.buffer(), "an argument");
+    regions[i] = region_of(arguments[i].tensor, arguments[i].use);
+  }
+  const Ref<Work> launch = new FunctionLaunch(code, grid, arguments, regions);
+  if (std::find(grid.groups.begin(), grid.groups.end(), 0) == grid.groups.end())
+    stream.submit({launch, regions});
+}
+
+}  // namespace backplane

@@ -1,0 +1,139 @@
+#include "stream/graph.hpp"
+
+#include <algorithm>
+
+#include "core/log.hpp"
+#include "device/device_state.hpp"
+
+namespace backplane {
+namespace detail {
+
+/// Only its stream runs it, and so one thread at a time.
+class Recording::Run final : public Work {
+ public:
+  explicit Run(DeviceState& device) : Work("graph"), device_(device), context_(device.context()) {}
+  ~Run() override {
+    if (capture_) context_.capture_release(*capture_);
+  }
+
+  void run(bp_queue queue) override {
+    // The first replay makes the handles and loads the code that a capture must find ready.
+    if (replays_++ == 1 && actions.size() > 1 && context_.has_captures()) capture(queue);
+    if (capture_) return context_.capture_launch(queue, *capture_);
+    run_each(queue);
+  }
+
+  std::vector<Action> actions;
+
+ private:
+  void run_each(bp_queue queue) {
+    for (const Action& action : actions) call_backend(context_, queue, action);
+  }
+
+  void capture(bp_queue queue) {
+    try {
+      context_.capture_begin(queue);
+      try {
+        run_each(queue);
+      } catch (const Error&) {
+        discard_capture(queue);
+        throw;
+      }
+      capture_ = context_.capture_end(queue);
+    } catch (const Error& error) {
+      log(LogLevel::info, device_.id(),
+          " replays a graph call by call, since it could not capture it: ", error.what());
+    }
+  }
+
+  void discard_capture(bp_queue queue) {
+    try {
+      context_.capture_release(context_.capture_end(queue));
+    } catch (const Error& error) {
+      log(LogLevel::debug, error.what());
+    }
+  }
+
+  DeviceState& device_;
+  PluginContext& context_;
+  std::uint64_t replays_ = 0;
+  std::optional<bp_capture> capture_;
+};
+
+Recording::Recording(StreamState& stream) : stream_(&stream) {}
+Recording::~Recording() = default;
+
+void Recording::keep(std::span<const Region> regions) {
+  for (const Region& region : regions) check_writable(region);
+  for (const Region& region : regions) {
+    if (region.block != nullptr) blocks_.emplace_back(region.block);
+  }
+}
+
+void Recording::add(Command&& command) {
+  if (auto* task = std::get_if<Task>(&command.action)) {
+    // Replays share one body, and so its state.
+    const auto shared = std::make_shared<Task>(std::move(*task));
+    return add_reissued(
+        command.regions, [shared, &stream = *stream_,
+                          regions = std::vector(command.regions.begin(), command.regions.end())] {
+          stream.mark_before_blocking();
+          stream.submit({Task{[shared] { shared->body(); }, shared->is_the_hosts}, regions});
+        });
+  }
+  keep(command.regions);
+  if (steps_.empty() || !steps_.back().run) steps_.emplace_back().run = new Run(stream_->device());
+  Step& step = steps_.back();
+  step.run->actions.push_back(std::move(command.action));
+  step.regions.insert(step.regions.end(), command.regions.begin(), command.regions.end());
+}
+
+void Recording::add_reissued(std::span<const Region> regions, std::function<void()> issue) {
+  keep(regions);
+  steps_.emplace_back().issue = std::move(issue);
+}
+
+void Recording::finish() {
+  const auto remove_repeats = [](auto& list, const auto& key) {
+    std::sort(list.begin(), list.end(), [&](auto& a, auto& b) { return key(a) < key(b); });
+    list.erase(
+        std::unique(list.begin(), list.end(), [&](auto& a, auto& b) { return key(a) == key(b); }),
+        list.end());
+  };
+  remove_repeats(blocks_, [](const Ref<Block>& block) { return block.get(); });
+  for (Step& step : steps_) {
+    std::erase_if(step.regions, [](const Region& region) { return region.block == nullptr; });
+    remove_repeats(step.regions, [](const Region& region) {
+      return std::tuple(region.block, region.offset, region.bytes, region.use);
+    });
+  }
+}
+
+void Recording::replay() {
+  if (Recording* outer = stream_->recording())
+    return outer->add_reissued({}, [inner = Ref<Recording>(this)] { inner->replay(); });
+  for (const Step& step : steps_) {
+    if (step.run) {
+      stream_->submit_unrecorded({Ref<Work>(step.run), step.regions});
+    } else {
+      step.issue();
+    }
+  }
+}
+
+}  // namespace detail
+
+Graph Stream::record_graph(const std::function<void()>& body) const {
+  detail::StreamState& stream = detail::state_of(*this);
+  stream.check_not_recording("the recording of another graph");
+  if (!body) detail::refuse("the function to record is empty");
+  const detail::Ref<detail::Recording> recording = new detail::Recording(stream);
+  const detail::ThreadMode mode(&stream, recording.get());
+  body();
+  recording->finish();
+  return detail::Access::handle<Graph>(*recording);
+}
+
+void Graph::replay() const { detail::Access::get<detail::Recording>(*this).replay(); }
+
+}  // namespace backplane

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vector>
+
+#include "stream/stream_state.hpp"
+
+namespace backplane::detail {
+
+/// What a `Graph` points to. One thread builds it, and then it never changes.
+class Recording final : public Object {
+ public:
+  explicit Recording(StreamState& stream);
+  ~Recording() override;
+
+  void add(Command&& command);
+  /// Adds work that is issued anew at each replay, and keeps its regions alive.
+  void add_reissued(std::span<const Region> regions, std::function<void()> issue);
+  void keep(Ref<Object> object) { kept_.push_back(std::move(object)); }
+  /// Nothing more is added.
+  void finish();
+  void replay();
+
+ private:
+  class Run;
+  /// Commands that go to the backend as one, or else a function that issues some.
+  struct Step {
+    Ref<Run> run;
+    std::vector<Region> regions;
+    std::function<void()> issue;
+  };
+
+  void keep(std::span<const Region> regions);
+
+  const Ref<StreamState> stream_;
+  std::vector<Ref<Object>> kept_;
+  std::vector<Ref<Block>> blocks_;
+  std::vector<Step> steps_;
+};
+
+}  // namespace backplane::detail
