@@ -55,10 +55,13 @@ add_subdirectory(support/plugins)
 
 add_test_program(backplane_tests
   framework/config_test.cpp
+  framework/graph_test.cpp
   framework/lifetime_test.cpp
   framework/loading_test.cpp
   framework/memory_test.cpp
+  framework/named_op_test.cpp
   framework/ops_test.cpp
+  framework/porting_test.cpp
   framework/probe_test.cpp
   framework/selection_test.cpp
   framework/stream_test.cpp

@@ -21,7 +21,10 @@ class ConvolutionKernel final : public Kernel {
         const Layout last = sdk::channels_last(DType::f32, given.shape);
         if (part != Part::w || sdk::same_strides(given, last)) wanted = last;
       }
-      operands_.emplace_back(given, wanted, scratch_);
+      // Constant weights are brought into that form as they are packed, and not at each launch.
+      const bool is_packed =
+          part == Part::w && op_.operands[part].is_constant && op_.operands[Part::x].count() > 0;
+      operands_.emplace_back(is_packed ? wanted : given, wanted, scratch_);
     }
     // oneDNN's own activations lose NaN.
     epilogue_.emplace(operands_[Part::y].layout(), nullptr, op_.activation);
@@ -35,6 +38,17 @@ class ConvolutionKernel final : public Kernel {
   }
 
   std::uint64_t scratch_bytes() const override { return scratch_.size(); }
+
+  std::uint64_t packed_bytes(std::size_t input) const noexcept override {
+    return input == 1 && primitive_ ? primitive_->packed_bytes() : 0;
+  }
+  void pack(bp_queue /*queue*/, std::size_t /*input*/, Address dst, Address src) override {
+    const Team team(threads_);
+    const Layout& wanted = operands_[Part::w].layout();
+    std::vector<std::byte> weights(wanted.extent());
+    Copier(wanted, op_.operands[Part::w])(threads_, weights.data(), sdk::pointer(src));
+    primitive_->pack(sdk::pointer(dst), weights.data());
+  }
 
   void launch(bp_queue /*queue*/, const bp_launch& launch) override {
     const Team team(threads_);

@@ -17,22 +17,31 @@ bool suits_onednn(const sdk::Product& op) {
          (simd().lanes > 8 || !is_thin);
 }
 
+/// With few rows, packing `b` is much of the work, and a constant need be packed only once.
+bool suits_packing(const sdk::Product& op) {
+  for (std::size_t i = 0; i + 2 < op.b.rank(); ++i) {
+    if (op.b.shape[i] > 1 && op.b.strides[i] != 0) return false;
+  }
+  return op.b.is_constant && op.m <= 128;
+}
+
 template <class T>
 class MatmulKernel final : public Kernel {
  public:
   MatmulKernel(const CPUContext& context, sdk::Op& op)
       : threads_(context.threads()),
         op_(op),
-        uses_onednn_(std::is_same_v<T, float> && suits_onednn(op_)),
+        packs_(suits_packing(op_)),
+        uses_onednn_(!packs_ && std::is_same_v<T, float> && suits_onednn(op_)),
         c_(stage(op_.out)),
         a_(stage(op_.a)),
-        b_(stage(op_.b)),
+        b_(packs_ ? Staged(op_.b, op_.b, scratch_) : stage(op_.b)),
         batch_(sdk::make_loop(sdk::Order::row_major, sdk::leading(op_.out.shape, 2),
                               c_.layout().strides, a_.layout().strides, b_.layout().strides)),
         epilogue_(c_.layout(), op_.bias ? &*op_.bias : nullptr, op_.activation) {
     if (!uses_onednn_) {
-      const bool is_deep = batch_.count == 1 && op_.m <= 64 && op_.n >= 64 && op_.n <= op_.k &&
-                           c_.layout().strides.back() == 1;
+      const bool is_deep = !packs_ && batch_.count == 1 && op_.m <= 64 && op_.n >= 64 &&
+                           op_.n <= op_.k && c_.layout().strides.back() == 1;
       depth_parts_ = is_deep ? std::clamp<std::int64_t>(op_.k / 256, 1, threads_) : 1;
       partials_ = scratch_.reserve((depth_parts_ - 1) * op_.m * op_.n * sizeof(T));
       return;
@@ -46,6 +55,32 @@ class MatmulKernel final : public Kernel {
 
   std::uint64_t scratch_bytes() const override { return scratch_.size(); }
 
+  std::uint64_t packed_bytes(std::size_t input) const noexcept override {
+    return packs_ && input == op_.b_input ? (op_.n + band - 1) / band * band * op_.k * sizeof(T)
+                                          : 0;
+  }
+
+  /// Each band of columns is packed by itself, so that threads can share them out.
+  void pack(bp_queue /*queue*/, std::size_t /*input*/, Address dst, Address src) override {
+    const Layout whole = one_matrix(b_);
+
+    parallel_for(threads_, (op_.n + band - 1) / band, band * op_.k,
+                 [&](std::int64_t begin, std::int64_t end) {
+                   std::vector<T> converted(band * op_.k);
+                   for (std::int64_t column = begin * band; column < std::min(end * band, op_.n);
+                        column += band) {
+                     const Dims shape{op_.k, std::min(band, op_.n - column)};
+                     Copier({dtype_of<T>, shape, {band, 1}}, {whole.dtype, shape, whole.strides})
+                         .copy_part(
+                             converted.data(),
+                             sdk::pointer(src) + column * whole.strides[1] * size_of(whole.dtype),
+                             0, shape.product());
+                     simd().of<T>().pack(sdk::pointer<T>(dst) + column * op_.k,
+                                         {converted.data(), band, 1}, shape[1], op_.k);
+                   }
+                 });
+  }
+
   void launch(bp_queue /*queue*/, const bp_launch& launch) override {
     const auto alpha = static_cast<T>(launch.scalars[0].value.f64);
     const auto beta = static_cast<T>(launch.scalars[1].value.f64);
@@ -54,7 +89,9 @@ class MatmulKernel final : public Kernel {
                         a_.read(threads_, launch.inputs[op_.a_input], launch),
                         b_.read(threads_, launch.inputs[op_.b_input], launch)};
 
-    if (uses_onednn_ && alpha != 0) {
+    if (packs_ && alpha != 0) {
+      multiply_by_packed(data, alpha, beta);
+    } else if (uses_onednn_ && alpha != 0) {
       multiply_by_onednn(data, sdk::pointer(launch.scratch), alpha, beta);
     } else if (depth_parts_ > 1 && alpha != 0) {
       multiply_in_layers(data, reinterpret_cast<T*>(sdk::pointer(launch.scratch) + partials_),
@@ -68,6 +105,7 @@ class MatmulKernel final : public Kernel {
 
  private:
   using Operands = std::array<std::byte*, 3>;
+  static constexpr std::int64_t band = Vectors<T>::packed_width;
 
   Staged stage(const Layout& given) {
     const auto order = sdk::BlasOrder::of(given);
@@ -121,6 +159,22 @@ class MatmulKernel final : public Kernel {
     }
   }
 
+  void multiply_by_packed(const Operands& data, T alpha, T beta) const {
+    const std::int64_t bands = (op_.n + band - 1) / band;
+    parallel_for(threads_, batch_.count * bands, (op_.m + 4) * band * op_.k / 4,
+                 [&](std::int64_t begin, std::int64_t end) {
+                   for (std::int64_t i = begin; i < end; ++i) {
+                     const auto at = batch_.offsets(i / bands);
+                     const std::int64_t column = i % bands * band;
+                     simd().of<T>().multiply_packed(
+                         matrix<T>(c_, data[0], at[0]).from(0, column),
+                         matrix<const T>(a_, data[1], at[1]),
+                         reinterpret_cast<const T*>(data[2]) + column * op_.k, op_.m,
+                         std::min(band, op_.n - column), op_.k, alpha, beta);
+                   }
+                 });
+  }
+
   /// With few rows, `b` is most of the data. Each thread takes a run of its rows, as element-wise
   /// ops share it out, so that weights stay in the cache of the core that updates them.
   void multiply_in_layers(const Operands& data, T* partials, T alpha, T beta) const {
@@ -157,24 +211,26 @@ class MatmulKernel final : public Kernel {
     const std::int64_t cost = op_.m / down * std::min(op_.n, edge) * (op_.k + 1) / 4 + 1;
     if (batch_.count * across * down < threads_ && op_.m >= 12)
       down = std::min<std::int64_t>(threads_, op_.m / 6);
-    parallel_for(
-        threads_, batch_.count * down * across, cost, [&](std::int64_t begin, std::int64_t end) {
-          for (std::int64_t i = begin; i < end; ++i) {
-            const auto at = batch_.offsets(i / across / down);
-            const std::int64_t band = i / across % down;
-            const std::int64_t row = op_.m * band / down;
-            const std::int64_t column = i % across * edge;
-            simd().of<T>().multiply(matrix<T>(c_, data[0], at[0]).from(row, column),
-                                    matrix<const T>(a_, data[1], at[1]).from(row, 0),
-                                    matrix<const T>(b_, data[2], at[2]).from(0, column),
-                                    op_.m * (band + 1) / down - row, std::min(edge, op_.n - column),
-                                    alpha == 0 ? 0 : op_.k, alpha, beta);
-          }
-        });
+    parallel_for(threads_, batch_.count * down * across, cost,
+                 [&](std::int64_t begin, std::int64_t end) {
+                   for (std::int64_t i = begin; i < end; ++i) {
+                     const auto at = batch_.offsets(i / across / down);
+                     const std::int64_t stripe = i / across % down;
+                     const std::int64_t row = op_.m * stripe / down;
+                     const std::int64_t column = i % across * edge;
+                     simd().of<T>().multiply(matrix<T>(c_, data[0], at[0]).from(row, column),
+                                             matrix<const T>(a_, data[1], at[1]).from(row, 0),
+                                             matrix<const T>(b_, data[2], at[2]).from(0, column),
+                                             op_.m * (stripe + 1) / down - row,
+                                             std::min(edge, op_.n - column), alpha == 0 ? 0 : op_.k,
+                                             alpha, beta);
+                   }
+                 });
   }
 
   int threads_;
   sdk::Product op_;
+  bool packs_;
   bool uses_onednn_;
   sdk::ScratchPlan scratch_;
   Staged c_, a_, b_;

@@ -78,6 +78,21 @@ class Sequence final : public Primitive {
         {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}});
   }
 
+  /// The operand that holds constant weights, which `pack` brings from one form into the other.
+  dnnl::memory packed_operand(std::size_t index, const Description& packed,
+                              const Description& given) {
+    packed_ = packed;
+    unpacked_ = given;
+    return operand(index, packed);
+  }
+  std::uint64_t packed_bytes() const override { return packed_.get_size(); }
+  void pack(std::byte* packed, std::byte* weights) override {
+    dnnl::memory from(unpacked_, engine(), weights);
+    dnnl::memory to(packed_, engine(), packed);
+    dnnl::reorder(from, to).execute(stream_, from, to);
+    stream_.wait();
+  }
+
   std::string implementation() const override { return implementation_; }
 
   void run(const Pointers& operands, std::byte* scratch) override {
@@ -107,6 +122,7 @@ class Sequence final : public Primitive {
   std::vector<Binding> bindings_;
   std::vector<std::pair<dnnl::primitive, std::unordered_map<int, dnnl::memory>>> steps_;
   std::string implementation_;
+  Description packed_, unpacked_;
 };
 
 }  // namespace
@@ -151,6 +167,8 @@ std::unique_ptr<Primitive> convolution(const sdk::Convolution& op, const Layout&
     arguments[op.written == Part::y ? DNNL_ARG_BIAS : DNNL_ARG_DIFF_BIAS] =
         steps->operand(Part::bias, bias);
   const auto packed = [&](const Description& chosen) {
+    if (op.operands[Part::w].is_constant)
+      return steps->packed_operand(Part::w, chosen, given.get_desc());
     if (chosen == given.get_desc()) return dnnl::memory(given);
     dnnl::memory copy = steps->temporary(chosen);
     if (op.written != Part::w) steps->reorder(copy, given);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
 namespace backplane::cpu {
@@ -21,6 +22,10 @@ class Primitive {
   /// Which kernel it runs, such as "jit:avx2".
   virtual std::string implementation() const = 0;
   virtual void run(const Pointers& operands, std::byte* scratch) = 0;
+
+  /// Not 0 if `run` takes its constant weights as `pack` writes them.
+  virtual std::uint64_t packed_bytes() const { return 0; }
+  virtual void pack(std::byte* /*packed*/, std::byte* /*weights*/) {}
 };
 
 }  // namespace backplane::cpu

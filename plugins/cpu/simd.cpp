@@ -25,13 +25,14 @@ HWY_BEFORE_NAMESPACE();
 namespace backplane::cpu::HWY_NAMESPACE {
 
 Simd make_simd() {
-  return {hwy::TargetName(HWY_TARGET),
-          hn::Lanes(hn::ScalableTag<float>()),
-          {map<float>, fold<float>, multiply<float>},
-          {map<double>, fold<double>, multiply<double>},
-          cast_run_for,
-          pool,
-          correlate};
+  return {
+      hwy::TargetName(HWY_TARGET),
+      hn::Lanes(hn::ScalableTag<float>()),
+      {map<float>, fold<float>, multiply<float>, pack_matrix<float>, multiply_packed<float>},
+      {map<double>, fold<double>, multiply<double>, pack_matrix<double>, multiply_packed<double>},
+      cast_run_for,
+      pool,
+      correlate};
 }
 
 }  // namespace backplane::cpu::HWY_NAMESPACE

@@ -49,6 +49,13 @@ struct Vectors {
   /// c = alpha * a b + beta * c, for `a` of m by k and `b` of k by n. With beta 0, `c` is not read.
   void (*multiply)(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, std::int64_t m,
                    std::int64_t n, std::int64_t k, T alpha, T beta);
+  /// Lays `b` out as `multiply` reads it, in `k` times `n` elements with `n` rounded up to
+  /// `packed_width`. `packed` is aligned to 64 bytes.
+  void (*pack)(T* packed, Matrix<const T> b, std::int64_t n, std::int64_t k);
+  void (*multiply_packed)(Matrix<T> c, Matrix<const T> a, const T* packed, std::int64_t m,
+                          std::int64_t n, std::int64_t k, T alpha, T beta);
+
+  static constexpr std::int64_t packed_width = 32;
 };
 
 /// One channels-last f32 image and its pooled form. Pairs are height, then width.

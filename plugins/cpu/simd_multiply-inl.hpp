@@ -91,39 +91,84 @@ HWY_INLINE void pack_panel(D d, T* panel, Matrix<const T> b, std::int64_t depth,
 }
 
 template <class T>
-void multiply(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, std::int64_t m, std::int64_t n,
-              std::int64_t k, T alpha, T beta) {
-  constexpr std::int64_t max_depth = 256;
-  constexpr std::size_t max_lanes = 64 / sizeof(T);
-  const hn::CappedTag<T, max_lanes> d;
-  const auto width = static_cast<std::int64_t>(2 * hn::Lanes(d));
-  const std::int64_t passes = std::max<std::int64_t>((k + max_depth - 1) / max_depth, 1);
-  alignas(64) std::array<T, 2 * max_lanes * max_depth> panel;
+using PanelTag = hn::CappedTag<T, 64 / sizeof(T)>;
+inline constexpr std::int64_t max_panel_depth = 256;
+
+/// Calls `visit(start, depth, column, columns)` for each panel of a `k` by `n` matrix.
+template <class T, class Visit>
+HWY_INLINE void for_each_panel(std::int64_t n, std::int64_t k, const Visit& visit) {
+  const auto width = static_cast<std::int64_t>(2 * hn::Lanes(PanelTag<T>()));
+  const std::int64_t passes =
+      std::max<std::int64_t>((k + max_panel_depth - 1) / max_panel_depth, 1);
   for (std::int64_t pass = 0; pass < passes; ++pass) {
     const std::int64_t start = k * pass / passes;
-    const std::int64_t depth = k * (pass + 1) / passes - start;
-    for (std::int64_t column = 0; column < n; column += width) {
-      const std::int64_t columns = std::min(width, n - column);
-      const Matrix<const T> source = b.from(start, column);
-      const T keep = pass == 0 ? beta : T{1};
-      const bool packs_on_the_way = columns == width && b.column_stride == 1;
-      if (!packs_on_the_way) pack_panel(d, panel.data(), source, depth, columns);
-      for (std::int64_t row = 0, rows = 0; row < m; row += rows) {
-        // Eight rows are better cut into fours than into six and two.
-        rows = m - row == 8 || m - row == 7 ? 4 : std::min<std::int64_t>(6, m - row);
-        if (row == 0 && packs_on_the_way) {
-          multiply_rows<6, true>(d, c.from(row, column), a.from(row, start), source, panel.data(),
-                                 rows, columns, depth, alpha, keep);
-        } else if (rows > 4) {
-          multiply_rows<6, false>(d, c.from(row, column), a.from(row, start), source, panel.data(),
-                                  rows, columns, depth, alpha, keep);
-        } else {
-          multiply_rows<4, false>(d, c.from(row, column), a.from(row, start), source, panel.data(),
-                                  rows, columns, depth, alpha, keep);
-        }
-      }
+    for (std::int64_t column = 0; column < n; column += width)
+      visit(start, k * (pass + 1) / passes - start, column, std::min(width, n - column));
+  }
+}
+
+/// All rows of `a` times one panel, which is filled from `b` on the way if that has data.
+template <class T>
+HWY_NOINLINE void multiply_panel(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, T* panel,
+                                 std::int64_t m, std::int64_t columns, std::int64_t depth, T alpha,
+                                 T beta) {
+  const PanelTag<T> d;
+  for (std::int64_t row = 0, rows = 0; row < m; row += rows) {
+    // Eight rows are better cut into fours than into six and two.
+    rows = m - row == 8 || m - row == 7 ? 4 : std::min<std::int64_t>(6, m - row);
+    if (row == 0 && b.data != nullptr) {
+      multiply_rows<6, true>(d, c, a, b, panel, rows, columns, depth, alpha, beta);
+    } else if (rows > 4) {
+      multiply_rows<6, false>(d, c.from(row, 0), a.from(row, 0), b, panel, rows, columns, depth,
+                              alpha, beta);
+    } else {
+      multiply_rows<4, false>(d, c.from(row, 0), a.from(row, 0), b, panel, rows, columns, depth,
+                              alpha, beta);
     }
   }
+}
+
+template <class T>
+void multiply(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, std::int64_t m, std::int64_t n,
+              std::int64_t k, T alpha, T beta) {
+  alignas(64) std::array<T, 128 / sizeof(T) * max_panel_depth> panel;
+  const PanelTag<T> d;
+  for_each_panel<T>(
+      n, k,
+      [&](std::int64_t start, std::int64_t depth, std::int64_t column, std::int64_t columns)
+          HWY_ATTR {
+            Matrix<const T> source = b.from(start, column);
+            if (columns != static_cast<std::int64_t>(2 * hn::Lanes(d)) || b.column_stride != 1) {
+              pack_panel(d, panel.data(), source, depth, columns);
+              source = {};
+            }
+            multiply_panel(c.from(0, column), a.from(0, start), source, panel.data(), m, columns,
+                           depth, alpha, start == 0 ? beta : T{1});
+          });
+}
+
+template <class T>
+void pack_matrix(T* packed, Matrix<const T> b, std::int64_t n, std::int64_t k) {
+  const PanelTag<T> d;
+  for_each_panel<T>(n, k,
+                    [&](std::int64_t start, std::int64_t depth, std::int64_t column,
+                        std::int64_t columns) HWY_ATTR {
+                      pack_panel(d, packed, b.from(start, column), depth, columns);
+                      packed += depth * 2 * hn::Lanes(d);
+                    });
+}
+
+template <class T>
+void multiply_packed(Matrix<T> c, Matrix<const T> a, const T* packed, std::int64_t m,
+                     std::int64_t n, std::int64_t k, T alpha, T beta) {
+  for_each_panel<T>(
+      n, k,
+      [&](std::int64_t start, std::int64_t depth, std::int64_t column, std::int64_t columns)
+          HWY_ATTR {
+            multiply_panel(c.from(0, column), a.from(0, start), {}, const_cast<T*>(packed), m,
+                           columns, depth, alpha, start == 0 ? beta : T{1});
+            packed += depth * 2 * hn::Lanes(PanelTag<T>());
+          });
 }
 
 }  // namespace backplane::cpu::HWY_NAMESPACE

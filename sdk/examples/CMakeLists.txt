@@ -1,23 +1,26 @@
 find_package(ZLIB REQUIRED)
 
-add_executable(backplane_hello hello.cpp)
-set_target_properties(backplane_hello PROPERTIES OUTPUT_NAME backplane-hello)
-target_link_libraries(backplane_hello PRIVATE Backplane::backplane)
+# Builds backplane-NAME, with dashes for underscores.
+function(add_example name source)
+  string(REPLACE _ - program backplane-${name})
+  add_executable(backplane_${name} ${source})
+  set_target_properties(backplane_${name} PROPERTIES OUTPUT_NAME ${program})
+  target_link_libraries(backplane_${name} PRIVATE Backplane::backplane ${ARGN})
+  backplane_compile_quickly(backplane_${name})
+endfunction()
+
+add_example(hello hello.cpp)
+add_example(custom_op custom_op.cpp)
+add_example(optics optics.cpp CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 add_library(fashion STATIC fashion/dataset.cpp fashion/network.cpp fashion/trainer.cpp)
 target_include_directories(fashion PUBLIC .)
 target_link_libraries(fashion PUBLIC Backplane::backplane PRIVATE ZLIB::ZLIB)
 
-add_executable(backplane_fashion fashion/main.cpp)
-set_target_properties(backplane_fashion PROPERTIES OUTPUT_NAME backplane-fashion)
-target_link_libraries(backplane_fashion PRIVATE fashion CLI11::CLI11 nlohmann_json::nlohmann_json)
-backplane_compile_quickly(backplane_fashion)
+add_example(fashion fashion/main.cpp fashion CLI11::CLI11 nlohmann_json::nlohmann_json)
 install(TARGETS backplane_fashion)
 
 # Unlike the others, this one links NVIDIA's library, and so starts only where that is.
 if(NOT BACKPLANE_NO_CUDA_REASON AND CUDA_cublas_LIBRARY)
-  add_executable(backplane_cublas cublas.cpp)
-  set_target_properties(backplane_cublas PROPERTIES OUTPUT_NAME backplane-cublas)
-  target_link_libraries(backplane_cublas PRIVATE
-    Backplane::backplane backplane_cuda_headers ${CUDA_cublas_LIBRARY})
+  add_example(cublas cublas.cpp backplane_cuda_headers ${CUDA_cublas_LIBRARY})
 endif()

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <dlfcn.h>
+
 #include <backplane/sdk/export.hpp>
 
 #include "helpers.hpp"
@@ -18,6 +20,16 @@ inline Registry toy_registry(const std::string& config = "") {
 
 inline Device open_toy(const std::string& config = "") {
   return toy_registry("op_fallback = 'allow'\n" + config).open("toy");
+}
+
+/// The table of the CPU plugin, for a test to wrap.
+inline const bp_backend& cpu_table() {
+  static const bp_backend* const table = [] {
+    void* library = dlopen(Registry(Config()).backend("cpu").path.c_str(), RTLD_NOW);
+    return reinterpret_cast<bp_plugin_entry*>(dlsym(library, "backplane_plugin_entry"))(
+        BP_ABI_MAJOR, BP_ABI_MINOR);
+  }();
+  return *table;
 }
 
 /// A built test plugin, from tests/support/plugins.

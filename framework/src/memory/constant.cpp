@@ -38,8 +38,8 @@ Constant::~Constant() {
   --block_->constants;
 }
 
-Ref<Block> Constant::packed(StreamState& stream, SharedKernel& kernel, std::size_t input,
-                            const Region& source, std::uint64_t bytes) {
+Constant::Copy Constant::packed(StreamState& stream, SharedKernel& kernel, std::size_t input,
+                                const Region& source, std::uint64_t bytes) {
   Packed copy;
   std::unique_lock lock(mutex_);
   const auto found = std::find_if(copies_.rbegin(), copies_.rend(), [&](const Packed& known) {
@@ -52,13 +52,14 @@ Ref<Block> Constant::packed(StreamState& stream, SharedKernel& kernel, std::size
     copy = copies_.back();
   }
   lock.unlock();
-  if (copy.block && !copy.written->stream.known_failure(*copy.written)) return copy.block;
+  if (copy.block && !copy.written->stream.known_failure(*copy.written))
+    return {copy.block, copy.written};
 
   const Ref<Block> block = stream.device().memory().allocate(bytes, &stream);
   const std::array regions{Region{block.get(), 0, bytes, Use::write}, source};
   stream.submit_unrecorded(
       {Ref<Work>(new Packing(kernel, input, regions[0].address(), source.address())), regions});
-  Packed made{&kernel, input, source.offset, block, stream.mark()};
+  const Ref<Marker> written = stream.mark();
 
   std::vector<Packed> evicted;  // Dropped outside the lock.
   lock.lock();
@@ -69,9 +70,9 @@ Ref<Block> Constant::packed(StreamState& stream, SharedKernel& kernel, std::size
     evicted.push_back(std::move(copies_.front()));
     copies_.erase(copies_.begin());
   }
-  copies_.push_back(std::move(made));
+  copies_.push_back({&kernel, input, source.offset, block, written});
   lock.unlock();
-  return block;
+  return {block, written};
 }
 
 }  // namespace detail

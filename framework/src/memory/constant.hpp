@@ -11,13 +11,18 @@ namespace backplane::detail {
 /// Any thread may use it.
 class Constant final : public Object {
  public:
+  struct Copy {
+    Ref<Block> block;
+    Ref<Marker> written;
+  };
+
   /// The region is not empty.
   Constant(DeviceState& device, const Region& region);
   ~Constant() override;
 
   /// The form that `kernel` wants of `source`, a part of these bytes, in order on `stream`.
-  Ref<Block> packed(StreamState& stream, SharedKernel& kernel, std::size_t input,
-                    const Region& source, std::uint64_t bytes);
+  Copy packed(StreamState& stream, SharedKernel& kernel, std::size_t input, const Region& source,
+              std::uint64_t bytes);
 
  private:
   struct Packed {

@@ -81,17 +81,26 @@ void run_random(StreamState& stream, const Ref<Plan>& plan, const PerOperand<Reg
   run_with_fresh_numbers(stream, *plan, regions, scalars);
 }
 
-void run_on_packed_constants(StreamState& stream, const Plan& plan, const Call& call,
-                             const Scalars& scalars) {
-  PerOperand<Ref<Block>> blocks;
-  PerOperand<Region> regions = call.regions;
+void run_on_packed_constants(StreamState& stream, const Ref<Plan>& plan,
+                             const PerOperand<Constant*>& constants,
+                             const PerOperand<Region>& given, const Scalars& scalars) {
+  PerOperand<Constant::Copy> copies;
+  PerOperand<Region> regions = given;
+  bool all_are_written = true;
   for (std::size_t i = max_outputs; i < max_operands; ++i) {
-    if (plan.packed_bytes[i] == 0) continue;
-    blocks[i] = call.constants[i]->packed(stream, *plan.kernel, i - max_outputs, regions[i],
-                                          plan.packed_bytes[i]);
-    regions[i] = {blocks[i].get(), 0, plan.packed_bytes[i], Use::read};
+    if (plan->packed_bytes[i] == 0) continue;
+    copies[i] = constants[i]->packed(stream, *plan->kernel, i - max_outputs, given[i],
+                                     plan->packed_bytes[i]);
+    regions[i] = {copies[i].block.get(), 0, plan->packed_bytes[i], Use::read};
+    all_are_written =
+        all_are_written && copies[i].written->is_finished() && !copies[i].written->failure;
   }
-  launch(stream, plan, regions, scalars);
+  // A failure may yet drop the packing, so a graph cannot count on that copy.
+  if (Recording* graph = all_are_written ? nullptr : stream.recording()) {
+    return graph->add_reissued(
+        given, [=, &stream] { run_on_packed_constants(stream, plan, constants, given, scalars); });
+  }
+  launch(stream, *plan, regions, scalars);
 }
 
 }  // namespace
@@ -162,6 +171,7 @@ void backplane::ops::detail::run(Target target, OpId id,
   }
   if (is_random(id) && plan->route != Route::refused)
     return run_random(*stream, plan, call.regions, values);
-  if (plan->packs) return run_on_packed_constants(*stream, *plan, call, values);
+  if (plan->packs)
+    return run_on_packed_constants(*stream, plan, call.constants, call.regions, values);
   backplane::detail::run(*stream, *plan, call.regions, values);
 }

@@ -1,0 +1,229 @@
+/// What the conformance suite cannot see of graphs and constants.
+#include "toys.hpp"
+
+namespace backplane::test {
+namespace {
+
+TEST(Graph, RefusesWhatItCannotRecordAndLeavesTheStreamUsable) {
+  for (const Device& device : {open("cpu"), open_toy()}) {
+    const Stream stream = device.stream();
+    const Tensor x = upload(stream, {1, 2});
+    const Event foreign = device.stream(1).record();
+    const Stream elsewhere = open("cpu").stream();
+    const Buffer there = elsewhere.allocate(8);
+    std::vector<float> host(2);
+    const std::vector<std::function<void()>> attempts{
+        [&] { stream.upload(x, host); },        [&] { stream.upload(x.bytes(), host); },
+        [&] { stream.download(host, x); },      [&] { stream.download(host, x.bytes()); },
+        [&] { stream.wait(foreign); },          [&] { stream.record(); },
+        [&] { stream.synchronize(); },          [&] { device.synchronize(); },
+        [&] { stream.native_queue(); },         [&] { stream.constant(x); },
+        [&] { stream.copy(there, x.bytes()); }, [&] { elsewhere.copy(x.bytes(), there); },
+        [&] { stream.record_graph([] {}); }};
+    for (const auto& attempt : attempts) {
+      EXPECT_ERROR(stream.record_graph([&] { ops::fill(stream, x, 9), attempt(); }),
+                   invalid_argument, "a graph cannot record");
+    }
+    ops::add(stream, x, x, x);
+    EXPECT_THAT(stream.download<float>(x), ElementsAre(2, 4));
+  }
+}
+
+TEST(Graph, OtherThreadsAndStreamsRunAsEverWhileOneRecords) {
+  const Device device = open_toy();
+  const Stream stream = device.stream();
+  const Tensor x = upload(stream, {1});
+  const Graph graph = stream.record_graph([&] {
+    ops::add(stream, x, x, x);
+    run_on_threads(1, [&](int) {
+      ops::fill(stream, x, 5);
+      EXPECT_THAT(stream.download<float>(x), ElementsAre(5));
+    });
+    EXPECT_THAT(device.stream(1).download<float>(x), ElementsAre(5));
+  });
+  graph.replay();
+  EXPECT_THAT(stream.download<float>(x), ElementsAre(10));
+}
+
+TEST(Graph, CountsEachReplayedFallbackAndOutlivesEveryOtherHandle) {
+  Graph graph;
+  HostBuffer result;
+  {
+    const Stream stream = open_toy().stream();
+    const Tensor x = upload(stream, {3});
+    result = stream.device().allocate_host(4);
+    graph = stream.record_graph([&] {
+      ops::neg(stream, x, x);
+      stream.download(result, x);
+    });
+    EXPECT_EQ(stream.device().fallback_count(), 0U);
+    graph.replay();
+    graph.replay();
+    EXPECT_EQ(stream.device().fallback_count(), 2U);
+    stream.synchronize();
+    EXPECT_EQ(result.as<float>()[0], 3);
+  }
+  result = {};
+  EXPECT_EQ(toy_counts().contexts, 1);
+  graph.replay();
+  graph = {};
+}
+
+/// Captures by noting its memsets, and can be told to fail at a step of that.
+class Capturing final : public MinimalBackend {
+ public:
+  using MinimalBackend::MinimalBackend;
+  using Work = std::vector<std::function<void()>>;
+
+  void copy(bp_queue, CopyDirection direction, Address dst, Address src,
+            std::uint64_t bytes) override {
+    move(direction, dst, src, bytes);
+  }
+  void memset(bp_queue, Address dst, std::uint8_t value, std::uint64_t bytes) override {
+    if (noted_) step("memset");
+    const auto work = [=, this] { std::fill_n(resolve(dst, bytes), bytes, std::byte{value}); };
+    noted_ ? noted_->push_back(work) : work();
+  }
+  bp_queue queue_create() override { return nullptr; }
+  void queue_destroy(bp_queue) noexcept override {}
+  void queue_wait(bp_queue, bp_fence) override {}
+  bp_fence fence_create(bool) override { return nullptr; }
+  void fence_destroy(bp_fence) noexcept override {}
+  void fence_record(bp_queue, bp_fence) override {}
+  bool fence_query(bp_fence) override { return true; }
+  void fence_wait(bp_fence) override {}
+
+  void capture_begin(bp_queue) override { step("begin"), noted_ = std::make_unique<Work>(); }
+  bp_capture capture_end(bp_queue) override {
+    std::unique_ptr<Work> work = std::move(noted_);
+    step("end");
+    return ++live, reinterpret_cast<bp_capture>(work.release());
+  }
+  void capture_launch(bp_queue, bp_capture capture) override {
+    ++launches;
+    for (const auto& work : *reinterpret_cast<Work*>(capture)) work();
+  }
+  void capture_release(bp_capture capture) noexcept override {
+    --live, delete reinterpret_cast<Work*>(capture);
+  }
+
+  static inline std::string failing_step;
+  static inline int launches = 0, live = 0;
+
+ private:
+  static void step(const std::string& name) {
+    if (name == failing_step) sdk::decline("not now");
+  }
+  std::unique_ptr<Work> noted_;
+};
+
+TEST(Graph, ABackendCapturesRunsAndAFailedCaptureChangesNothing) {
+  Registry registry = toy_registry();
+  registry.add(sdk::backend_table<Capturing>("capturing"));
+  for (const std::string failing : {"", "begin", "memset", "end"}) {
+    Capturing::failing_step = failing;
+    Capturing::launches = 0;
+    {
+      const Stream stream = registry.open("capturing").stream();
+      const Tensor x = stream.empty({2}, DType::u8);
+      const Graph graph = stream.record_graph([&] {
+        stream.memset(x.bytes(), 1);
+        stream.memset(x.bytes().slice(1, 1), 2);
+      });
+      for (int round = 0; round < 4; ++round) {
+        stream.memset(x.bytes(), 0);
+        graph.replay();
+        EXPECT_THAT(stream.download<std::uint8_t>(x), ElementsAre(1, 2)) << failing;
+      }
+    }
+    EXPECT_EQ(Capturing::launches, failing.empty() ? 3 : 0);
+    EXPECT_EQ(Capturing::live, 0);
+  }
+}
+
+TEST(Constant, RefusesEveryWriteUntilItsLastViewAndGraphAreGone) {
+  for (const Device& device : {open("cpu"), open_toy()}) {
+    const Stream stream = device.stream();
+    const Tensor all = upload(stream, {1, 2, 3, 4});
+    const Tensor half = all.slice(0, 0, 2);
+    const Tensor rest = all.slice(0, 2, 4);
+    const Graph writer = stream.record_graph([&] { stream.memset(all.bytes(), 0); });
+    Tensor fixed = stream.constant(half).reshape({2});
+    const Stream elsewhere = open("cpu").stream();
+    const std::vector<std::function<void()>> writes{
+        [&] { ops::fill(stream, fixed, 0); },
+        [&] { ops::add(device.stream(1), all, all, all); },
+        [&] { stream.upload(half, std::vector<float>(2)); },
+        [&] { stream.upload(half, device.allocate_host(8)); },
+        [&] { stream.memset(all.bytes().slice(7, 2), 0); },
+        [&] { stream.copy(half.bytes(), rest.bytes()); },
+        [&] { elsewhere.copy(half.bytes(), elsewhere.allocate(8)); },
+        [&] { stream.record_graph([&] { ops::random_normal(stream, half); }); },
+        [&] { writer.replay(); }};
+    for (const auto& write : writes) EXPECT_ERROR(write(), invalid_argument, "marked as constant");
+    Graph reader = stream.record_graph([&] { ops::add(stream, rest, rest, fixed); });
+    reader.replay();
+    fixed = {};
+    EXPECT_ERROR(writer.replay(), invalid_argument, "marked as constant");
+    EXPECT_THAT(stream.download<float>(all), ElementsAre(1, 2, 4, 6));
+    reader = {};
+    writer.replay();
+    EXPECT_THAT(stream.download<float>(all), Each(0));
+  }
+}
+
+/// The CPU plugin, with its calls of `pack` counted.
+struct CountedCpu {
+  static Device open_it() {
+    static bp_backend table = cpu_table();
+    table.pack = [](auto... arguments) { return ++packs, cpu_table().pack(arguments...); };
+    Registry registry;
+    packs = 0;
+    return registry.open(registry.add(table));
+  }
+  static inline std::atomic<int> packs{0};
+};
+
+TEST(Constant, TheCpuPacksWeightsOnceForEachKernelAndBoundsTheCopies) {
+  const Device device = CountedCpu::open_it();
+  const Stream stream = device.stream();
+  const Tensor ones = upload(stream, std::vector<float>(4096, 1));
+  const Tensor w = stream.constant(ones);
+  const Tensor product = stream.empty({64, 64});
+  const Tensor image = stream.empty({1, 16, 3, 3});
+  for (const int index : {0, 0, 1, 2}) {
+    const Stream on = device.stream(index);
+    ops::matmul(on, product, ones.reshape({64, 64}), w.reshape({64, 64}));
+    ops::conv2d(on, image, ones.reshape({1, 256, 4, 4}).slice(1, 0, 64), w.reshape({16, 64, 2, 2}));
+    EXPECT_THAT(on.download<float>(product), Each(64));
+    EXPECT_THAT(on.download<float>(image), Each(256));
+  }
+  EXPECT_EQ(CountedCpu::packs, 2);
+
+  const std::uint64_t before = device.memory_stats().live;
+  for (int rows = 1; rows < 64; ++rows)
+    ops::matmul(stream, product.slice(0, 0, rows), ones.reshape({64, 64}).slice(0, 0, rows),
+                w.reshape({64, 64}));
+  EXPECT_LE(device.memory_stats().live, before + 8 * w.bytes().size());
+}
+
+TEST(Constant, IsPackedAgainIfAFailureDroppedThePacking) {
+  const Stream stream = CountedCpu::open_it().stream();
+  const Tensor w = stream.constant(upload(stream, {1, 2, 3, 4}, {2, 2}));
+  const Tensor out = stream.empty({2, 2});
+  const auto multiply = [&] { ops::matmul(stream, out, w, w); };
+  Gate gate(stream);
+  stream.enqueue([] { throw std::runtime_error("on purpose"); });
+  const Graph graph = stream.record_graph(multiply);
+  multiply();
+  gate.open();
+  EXPECT_ERROR(stream.synchronize(), failed, "on purpose");
+  graph.replay();
+  EXPECT_THAT(stream.download<float>(out), ElementsAre(7, 10, 15, 22));
+  multiply();
+  EXPECT_THAT(stream.download<float>(out), ElementsAre(7, 10, 15, 22));
+  EXPECT_EQ(CountedCpu::packs, 1);
+}
+
+}  // namespace
+}  // namespace backplane::test
