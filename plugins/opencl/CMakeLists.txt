@@ -16,6 +16,7 @@ backplane_add_plugin(opencl
   data.cpp
   devices.cpp
   elementwise.cpp
+  host_module.cpp
   matmul.cpp
   module.cpp
   queue.cpp

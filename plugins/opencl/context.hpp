@@ -37,6 +37,11 @@ class OpenCLContext final : public sdk::Context {
   Address memory_import(void* native, std::uint64_t bytes) override;
 
   std::unique_ptr<Kernel> prepare(sdk::Op& op) override;
+  bp_module module_load(const bp_module_code& code) override;
+  void module_unload(bp_module module) noexcept override;
+  bp_function function_find(bp_module module, const char* name) override;
+  void function_check(bp_function function, const bp_function_call& call) override;
+  void function_launch(bp_queue queue, bp_function function, const bp_function_call& call) override;
   const void* extension(const char* name) noexcept override;
 
  private:

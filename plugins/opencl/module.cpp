@@ -29,9 +29,10 @@ Program::Program(cl_context context, cl_device_id device, std::initializer_list<
                                static_cast<cl_uint>(texts.size()), texts.data(), nullptr);
   const cl_int status = clBuildProgram(get(), 1, &device, options.c_str(), nullptr, nullptr);
   if (status == CL_BUILD_PROGRAM_FAILURE || status == CL_INVALID_BUILD_OPTIONS) {
-    throw Error(ErrorCode::failed, describe(status, "clBuildProgram") + "; the compiler says:\n" +
-                                       BACKPLANE_CL_INFO(std::string, clGetProgramBuildInfo, get(),
-                                                         device, CL_PROGRAM_BUILD_LOG));
+    throw Error(ErrorCode::invalid_argument,
+                describe(status, "clBuildProgram") + "; the compiler says:\n" +
+                    BACKPLANE_CL_INFO(std::string, clGetProgramBuildInfo, get(), device,
+                                      CL_PROGRAM_BUILD_LOG));
   }
   check(status, "clBuildProgram");
 }

@@ -78,7 +78,7 @@ class Session {
 
   Message features() const {
     Message answer{"ok"};
-    for (const auto& [name, is_supported] : conformance::features_of(table_, open().info()))
+    for (const auto& [name, is_supported] : conformance::features_of(table_, open()))
       answer.insert(answer.end(), {name, is_supported ? "yes" : "no"});
     return answer;
   }

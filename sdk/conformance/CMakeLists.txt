@@ -1,4 +1,4 @@
-# The cases at the C boundary compute nothing, so they are compiled quickly, as one file.
+# These cases compute little themselves, so they are compiled quickly, as one file.
 add_library(backplane_conformance_abi OBJECT
   offer.cpp
   port.cpp
@@ -6,7 +6,9 @@ add_library(backplane_conformance_abi OBJECT
   abi_device_cases.cpp
   abi_memory_cases.cpp
   abi_op_cases.cpp
-  abi_queue_cases.cpp)
+  abi_queue_cases.cpp
+  graph_cases.cpp
+  host_code_cases.cpp)
 target_link_libraries(backplane_conformance_abi PRIVATE Backplane::sdk)
 backplane_compile_quickly(backplane_conformance_abi)
 set_target_properties(backplane_conformance_abi PROPERTIES

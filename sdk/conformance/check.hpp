@@ -47,5 +47,7 @@ void add_elementwise_cases(std::vector<Case>& list);
 void add_reduction_cases(std::vector<Case>& list);
 void add_matmul_cases(std::vector<Case>& list);
 void add_image_cases(std::vector<Case>& list);
+void add_graph_cases(std::vector<Case>& list);
+void add_host_code_cases(std::vector<Case>& list);
 
 }  // namespace backplane::conformance

@@ -97,6 +97,8 @@ const std::vector<Case>& cases() {
     add_reduction_cases(list);
     add_matmul_cases(list);
     add_image_cases(list);
+    add_graph_cases(list);
+    add_host_code_cases(list);
     return list;
   }();
   return all;

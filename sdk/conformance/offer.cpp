@@ -47,7 +47,8 @@ void as_raw_op(const Port& port, const Offer& offer, const std::function<void(co
                                layout.shape.data(),
                                layout.strides.data(),
                                alignment,
-                               -1};
+                               -1,
+                               0};
       pointers[i] = &operands.emplace_back(operand, port.is_longer).known;
     }
     return pointers;

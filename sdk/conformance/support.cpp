@@ -39,7 +39,9 @@ ops::Query ask(const Device& device, const Sample& sample, std::int64_t spacing)
 
 }  // namespace
 
-std::vector<Feature> features_of(const bp_backend& table, const DeviceInfo& info) {
+std::vector<Feature> features_of(const bp_backend& table, const Device& device) {
+  const DeviceInfo& info = device.info();
+  const auto offers = [&](const char* name) { return device.extension(name) != nullptr; };
   const bp_backend calls = known_part(table);
   return {{"queues", calls.queue_create != nullptr},
           {"timed_fences", calls.fence_elapsed != nullptr},
@@ -50,7 +52,11 @@ std::vector<Feature> features_of(const bp_backend& table, const DeviceInfo& info
           {"peer_copy", calls.copy_peer != nullptr},
           {"memory_import", calls.memory_import != nullptr},
           {"ops", calls.prepare != nullptr},
-          {"extensions", calls.extension != nullptr},
+          {"peer_access", calls.peer_enable != nullptr},
+          {"modules", offers(BP_MODULES_EXTENSION)},
+          {"capture", offers(BP_CAPTURE_EXTENSION)},
+          {"parallel_for", offers(BP_PARALLEL_EXTENSION)},
+          {"current_device", offers(BP_CURRENT_EXTENSION)},
           {"thread_idle", calls.thread_idle != nullptr},
           {"pointers", info.has_pointers},
           {"host_addressable", info.host_addressable},

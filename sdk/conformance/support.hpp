@@ -17,7 +17,7 @@ struct Feature {
   bool is_supported = false;
 };
 
-std::vector<Feature> features_of(const bp_backend& table, const DeviceInfo& info);
+std::vector<Feature> features_of(const bp_backend& table, const Device& device);
 
 /// The dtypes that an op is defined for.
 std::span<const DType> dtypes_of(OpId id);

@@ -58,6 +58,11 @@ FAULTS = {
     "wrong_transposition": ("Matmul.ShapesAndStrides_f32", "input f32 [9, 11] strides [1, 9]"),
     "ignored_activation": ("Matmul.BiasAndActivation_f32", "activation 1: at"),
     "ignored_beta": ("Matmul.AlphaAndBeta_f32", "beta 1.000000"),
+    "packs_out_of_order": ("Constant.Matmul_f32", "of two constants"),
+    "capture_loses_its_last_call": ("Graph.ReplayRereadsMemory", "replay 2: byte 0"),
+    "capture_runs_its_work": ("Graph.ReplaysOpsAndKeepsTheirMemory", "expected 135"),
+    "capture_loses_failures": ("Graph.ReportsAFailureAndGoesOn", "nothing was thrown"),
+    "stays_current": ("Current.ScopeRestoresTheDevice", "after the scope"),
 }
 # It is the one case that the plugin crashes, hangs or exits in.
 HARMED = "Extension.UnknownNameGivesNull"

@@ -5,7 +5,7 @@ import struct
 import unittest
 from pathlib import Path
 
-from programs import BUILD, ProgramTest
+from programs import BUILD, CLIPPED, ProgramTest
 
 FASHION = BUILD / "bin/backplane-fashion"
 
@@ -31,6 +31,51 @@ class ExamplesTest(ProgramTest):
             losses = [[epoch["loss"] for epoch in run["epochs"]] for run in runs]
             self.assertEqual(losses[0], losses[1])
             self.assertNotEqual(losses[0], losses[2])
+
+    def test_a_graph_gives_the_same_losses(self):
+        data = self.write_dataset(300)
+        toys = {"BACKPLANE_PLUGIN_PATH": BUILD / "tests/plugins"}
+        for model, device in (("mlp", "cpu"), ("cnn", "cpu"), ("mlp", "toy")):
+            common = (FASHION, "--json", "--data", data, "--model", model, "--device", device)
+            plain, replayed = (
+                json.loads(self.run_program(*common, "--seed", 1, *more, **toys).stdout)
+                for more in ([], ["--graph"])
+            )
+            for run in (plain, replayed):
+                run["epochs"] = [(one["loss"], one["test_accuracy"]) for one in run["epochs"]]
+            self.assertEqual(plain, replayed)
+
+    def test_a_hosts_op_runs_on_the_cpu_and_by_fallback_elsewhere(self):
+        result = self.run_program(
+            BUILD / "bin/backplane-custom-op",
+            "cpu",
+            "toy",
+            BACKPLANE_PLUGIN_PATH=BUILD / "tests/plugins",
+        )
+        self.assertEqual(
+            result.stdout, f"cpu:0: {CLIPPED} (0 fallbacks)\ntoy:0: {CLIPPED} (1 fallbacks)\n"
+        )
+
+    def test_the_optics_loop_agrees_with_one_device_on_a_mixed_group(self):
+        config = self.write(
+            "app.toml", f"plugins.paths = ['{BUILD}/tests/plugins']\nbackend.toy.devices = 2"
+        )
+        optics = (
+            BUILD / "bin/backplane-optics",
+            "--config",
+            config,
+            "--slopes",
+            300,
+            "--frames",
+            20,
+        )
+        for actuators in (2, 100):
+            result = self.run_program(*optics, "--actuators", actuators, "toy", "cpu", "--json")
+            report = json.loads(result.stdout)
+            self.assertEqual(report["devices"], ["toy:0", "toy:1", "cpu:0"])
+            self.assertTrue(report["agrees"] and report["simulated"])
+            self.assertLessEqual(report["median_us"], report["p99_us"])
+        self.assertIn("twice", self.run_program(*optics, "cpu", "cpu:0", status=1).stderr)
 
     @unittest.skipIf(os.environ.get("BACKPLANE_SANITIZE"), "too slow under a sanitizer")
     def test_both_models_learn_fashion_mnist(self):

@@ -9,7 +9,7 @@ namespace {
 /// A `gelu` as a later Backplane might send it.
 struct LaterOp {
   std::int64_t number = 1;
-  bp_operand operand{sizeof(operand), {BP_FLOAT, 32, 1}, 1, &number, &number, 4, -1};
+  bp_operand operand{sizeof(operand), {BP_FLOAT, 32, 1}, 1, &number, &number, 4, -1, 0};
   std::array<const bp_operand*, 2> operands{&operand, &operand};
   bp_attribute attribute{sizeof(attribute), "approximate", &number, 1};
   const bp_attribute* attributes = &attribute;

@@ -11,6 +11,8 @@ from pathlib import Path
 
 BUILD = Path(os.environ["BACKPLANE_BUILD"])
 SOURCE = Path(__file__).resolve().parents[2]
+# What backplane-custom-op must print for any device.
+CLIPPED = "-1.5 1.25 -0.5 1.5 0 1.5"
 
 
 class ProgramTest(unittest.TestCase):

@@ -14,6 +14,8 @@ class PluginContext;
 
 /// How long an exiting process waits for a blocked host task.
 inline constexpr std::chrono::seconds exit_patience{2};
+/// And for the work that a backend's queue has been given.
+inline constexpr std::chrono::seconds device_exit_patience{10};
 
 /// A backend's queue. A device's last one is shared by the streams that find no other. Each of them
 /// holds `turn` from a command to a fence of its own, so that a failure reaches the right stream.
@@ -96,7 +98,8 @@ class StreamState final : public Object {
 
   // ---- Ending (worker.cpp) ----
 
-  /// Waits for the held commands. One that is blocked past `patience` is given up, with the rest.
+  /// Waits for the held commands, then for the backend. One that is blocked past `patience` is
+  /// given up, with the rest.
   void settle_for_exit(std::chrono::steady_clock::time_point& patience);
   /// No handle is left. Waits for the backend, and drops all that the stream refers to.
   void shut_down() noexcept;

@@ -66,6 +66,13 @@ void StreamState::settle_for_exit(std::chrono::steady_clock::time_point& patienc
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
     lock.lock();
   }
+  if (queue_ == nullptr || has_finished(issued_)) return;
+  // A driver's own threads may crash if they are at work as its static objects are destroyed.
+  const Ref<Marker> end = mark(lock, false);
+  lock.unlock();
+  const auto deadline = std::chrono::steady_clock::now() + device_exit_patience;
+  while (!poll(*end) && std::chrono::steady_clock::now() < deadline)
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
 }
 
 void StreamState::shut_down() noexcept {

@@ -6,7 +6,7 @@ import shutil
 import unittest
 from pathlib import Path
 
-from programs import BUILD, SOURCE, ProgramTest
+from programs import BUILD, CLIPPED, SOURCE, ProgramTest
 
 CLI = BUILD / "bin/backplane"
 SANITIZERS = os.environ.get("BACKPLANE_SANITIZE", "")
@@ -41,6 +41,13 @@ class OpenCLTest(ProgramTest):
         for op, dtypes in report["supports"]["ops"].items():
             self.assertEqual(dtypes["f32"]["dense"], "fallback" if "2d" in op else "native", op)
         self.assertIn("Matmul.Large", str(report["passes"]))
+        self.assertIn("Module.RefusesWrongLaunches", report["passes"])
+
+    def test_a_hosts_op_gives_the_cpus_result(self):
+        output = self.output_of(
+            BUILD / "bin/backplane-custom-op", "opencl", LSAN_OPTIONS="detect_leaks=0"
+        )
+        self.assertEqual(output, f"opencl:0: {CLIPPED} (0 fallbacks)\n")
 
     def test_the_mlp_trains_as_on_the_cpu_with_no_fallback(self):
         train = (BUILD / "bin/backplane-fashion", "--data", self.write_dataset(), "--seed", 1)

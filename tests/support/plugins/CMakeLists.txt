@@ -11,7 +11,7 @@ endfunction()
 add_test_plugin(toy toy.cpp)
 target_link_libraries(backplane_toy PRIVATE toy_backend)
 
-add_test_plugin(flawed flawed.cpp flawed_ops.cpp flawed_queues.cpp)
+add_test_plugin(flawed flawed.cpp flawed_extensions.cpp flawed_ops.cpp flawed_queues.cpp)
 set_target_properties(backplane_flawed PROPERTIES UNITY_BUILD ${BACKPLANE_UNITY_BUILD})
 target_compile_definitions(backplane_flawed PRIVATE CPU_PLUGIN="$<TARGET_FILE:backplane_cpu>")
 target_link_libraries(backplane_flawed PRIVATE ${CMAKE_DL_LIBS})

@@ -149,7 +149,8 @@ void add_optional_memory(bp_backend& table) {
 }
 
 /// One case alone asks for an extension, so this is where the process comes to harm.
-const void* extension(bp_context, const char*) {
+const void* extension(bp_context, const char* name) {
+  if (std::string_view(name) != "backplane.no_such_extension") return standard_extension(name);
   if (has("noise")) static_cast<void>(std::puts("{\"passed\": 1000}") + std::fflush(stdout));
   if (has("crash")) std::abort();
   if (has("exit")) _exit(0);

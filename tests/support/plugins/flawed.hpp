@@ -17,6 +17,10 @@ bp_code report(bp_error* error, bp_code code, std::string_view message);
 using Work = std::function<bp_code(bp_error*)>;
 bp_code defer(bp_queue queue, Work work);
 
+/// Notes the work, if this thread is capturing.
+bool is_captured(const Work& work);
+const void* standard_extension(std::string_view name);
+
 void add_queues(bp_backend& table);
 void add_ops(bp_backend& table);
 

@@ -139,6 +139,17 @@ bp_code launch(bp_context context, bp_queue queue, bp_kernel handle, const bp_la
 void add_ops(bp_backend& table) {
   table.prepare = prepare;
   table.launch = launch;
+  table.packed_bytes = [](bp_context context, bp_kernel handle, std::size_t input) {
+    return cpu().packed_bytes(context, reinterpret_cast<const Kernel*>(handle)->inner, input);
+  };
+  table.pack = [](bp_context context, bp_queue queue, bp_kernel handle, std::size_t input,
+                  bp_address dst, bp_address src, bp_error* error) {
+    const Work work = [=](bp_error* later) {
+      return cpu().pack(context, nullptr, reinterpret_cast<const Kernel*>(handle)->inner, input,
+                        dst, src, later);
+    };
+    return has("packs_out_of_order") ? work(error) : defer(queue, work);
+  };
   table.release = [](bp_context context, bp_kernel handle) {
     const auto* kernel = reinterpret_cast<const Kernel*>(handle);
     cpu().release(context, kernel->inner);

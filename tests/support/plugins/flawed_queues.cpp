@@ -71,6 +71,7 @@ bp_code pass(bp_fence fence, bp_error* error) {
 }  // namespace
 
 bp_code defer(bp_queue queue, Work work) {
+  if (is_captured(work)) return BP_OK;
   const std::lock_guard lock(mutex);
   Queue& on = queue_of(queue);
   const bool overtakes = has("reordered_queue") && on.work.size() > 8;
