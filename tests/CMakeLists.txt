@@ -81,16 +81,9 @@ if(NOT BACKPLANE_NO_CUDA_REASON)
   add_subdirectory(support/cuda_standin)
   discover_tests(cuda_standin_test)
 
-  add_test_program(cuda_tests plugins/cuda/native_test.cpp plugins/cuda/standin_test.cpp)
-  target_compile_definitions(cuda_tests PRIVATE
-    BACKPLANE_CUDA_STANDIN_DIR="${BACKPLANE_CUDA_STANDIN_DIR}")
-  target_link_libraries(cuda_tests PRIVATE backplane_cuda_loader fashion cuda_standin)
-  add_dependencies(cuda_tests backplane_cuda cuda_standin_all)
-  discover_tests(cuda_tests)
+  add_subdirectory(plugins/cuda)
 
-  # tests/gpu/run.sh runs these two.
-  add_test_program(cuda_hardware_tests plugins/cuda/native_test.cpp plugins/cuda/hardware_test.cpp)
-  target_link_libraries(cuda_hardware_tests PRIVATE backplane_cuda_loader fashion)
+  # tests/gpu/run.sh runs it.
   add_executable(cuda_benchmark benchmarks/cuda_benchmark.cpp)
   target_link_libraries(cuda_benchmark PRIVATE
     Backplane::backplane backplane_cuda_loader benchmark::benchmark)

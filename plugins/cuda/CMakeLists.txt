@@ -9,6 +9,9 @@ target_include_directories(backplane_cuda_loader INTERFACE .)
 target_link_libraries(backplane_cuda_loader PUBLIC Backplane::sdk backplane_cuda_headers ${CMAKE_DL_LIBS})
 
 backplane_add_plugin(cuda
+  binary.cpp
+  capture.cpp
+  compiler.cpp
   context.cpp
   convert.cpp
   convolution.cpp
@@ -17,6 +20,7 @@ backplane_add_plugin(cuda
   dnn.cpp
   elementwise.cpp
   extension.cpp
+  host_module.cpp
   matmul.cpp
   pooling.cpp
   queue.cpp

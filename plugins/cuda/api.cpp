@@ -58,19 +58,51 @@ Library Api::optional_library(const std::string& name,
   }
 }
 
+void* Api::driver_function(const char* name, unsigned version) const {
+  void* address = nullptr;
+  runtime.cudaGetDriverEntryPointByVersion(name, &address, version, cudaEnableLegacyStream,
+                                           nullptr);
+  if (address == nullptr)
+    throw Error(ErrorCode::unusable, std::string("the NVIDIA driver has no function ") + name);
+  return address;
+}
+
+#define BACKPLANE_FROM_DRIVER(name, version) \
+  { *this, #name, driver_function(#name, version) }
+
 const Driver& Api::driver() {
-  const auto find = [&](const char* name) {
-    void* address = nullptr;
-    runtime.cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableLegacyStream,
-                                             nullptr);
-    if (address == nullptr)
-      throw Error(ErrorCode::unusable, std::string("the NVIDIA driver has no function ") + name);
-    return address;
-  };
   return once(driver_, [&] {
-    return Driver{{*this, "cuCtxGetCurrent", find("cuCtxGetCurrent")},
-                  {*this, "cuCtxSetCurrent", find("cuCtxSetCurrent")},
-                  {*this, "cuLaunchKernel", find("cuLaunchKernel")}};
+    return Driver{BACKPLANE_FROM_DRIVER(cuCtxGetCurrent, 12000),
+                  BACKPLANE_FROM_DRIVER(cuCtxSetCurrent, 12000),
+                  BACKPLANE_FROM_DRIVER(cuLaunchKernel, 12000)};
+  });
+}
+
+const ModuleDriver& Api::module_driver() {
+  constexpr int needed = 12040;
+  return once(module_driver_, [&] {
+    int version = 0;
+    runtime.cudaDriverGetVersion(&version);
+    if (version < needed)
+      throw Error(ErrorCode::unsupported, "modules need a driver for CUDA 12.4; upgrade it");
+    return ModuleDriver{BACKPLANE_FROM_DRIVER(cuModuleLoadDataEx, needed),
+                        BACKPLANE_FROM_DRIVER(cuModuleUnload, needed),
+                        BACKPLANE_FROM_DRIVER(cuModuleGetFunction, needed),
+                        BACKPLANE_FROM_DRIVER(cuFuncGetParamInfo, needed),
+                        BACKPLANE_FROM_DRIVER(cuFuncGetAttribute, needed),
+                        BACKPLANE_FROM_DRIVER(cuFuncSetAttribute, needed)};
+  });
+}
+
+/// NVRTC asks the system loader for its builtins, which does not look in pip's wheels.
+const Nvrtc& Api::nvrtc() {
+  return once(nvrtc_, [&] {
+    Nvrtc table{*this, optional_library(soname("nvrtc", cuda_major), {})};
+    int major = cuda_major;
+    int minor = 0;
+    table.nvrtcVersion.quietly(&major, &minor);
+    table.library.load_beside(soname("nvrtc-builtins", major) + "." + std::to_string(minor));
+    return table;
   });
 }
 
@@ -120,8 +152,15 @@ void Api::fail(cudaError_t status, const char* call) const {
 }
 
 void Api::fail(CUresult status, const char* call) const {
-  fail(is_sticky(status) ? ErrorCode::device_lost : ErrorCode::failed, call,
-       "driver error " + std::to_string(status));
+  fail(is_sticky(status)                    ? ErrorCode::device_lost
+       : status == CUDA_ERROR_OUT_OF_MEMORY ? ErrorCode::out_of_memory
+                                            : ErrorCode::failed,
+       call, "driver error " + std::to_string(status));
+}
+
+void Api::fail(nvrtcResult status, const char* call) {
+  fail(status == NVRTC_ERROR_OUT_OF_MEMORY ? ErrorCode::out_of_memory : ErrorCode::failed, call,
+       nvrtc().nvrtcGetErrorString.raw(status));
 }
 
 void Api::fail(cublasStatus_t status, const char* call) {

@@ -7,6 +7,7 @@
 #include <cuda_runtime_api.h>
 #include <cudnn.h>
 #include <curand.h>
+#include <nvrtc.h>
 #include <sys/types.h>
 
 #include <backplane/error.hpp>
@@ -76,6 +77,12 @@ struct Runtime {
   BACKPLANE_FUNCTION(cudaStreamDestroy);
   BACKPLANE_FUNCTION(cudaStreamGetDevice);
   BACKPLANE_FUNCTION(cudaStreamWaitEvent);
+  BACKPLANE_FUNCTION(cudaStreamBeginCapture);
+  BACKPLANE_FUNCTION(cudaStreamEndCapture);
+  BACKPLANE_FUNCTION(cudaGraphDestroy);
+  BACKPLANE_FUNCTION(cudaGraphInstantiateWithFlags);
+  BACKPLANE_FUNCTION(cudaGraphExecDestroy);
+  BACKPLANE_FUNCTION(cudaGraphLaunch);
   BACKPLANE_FUNCTION(cudaEventCreateWithFlags);
   BACKPLANE_FUNCTION(cudaEventDestroy);
   BACKPLANE_FUNCTION(cudaEventRecord);
@@ -92,6 +99,35 @@ struct Driver {
   Function<decltype(::cuCtxSetCurrent)> set_context;
   Function<decltype(::cuLaunchKernel)>
       launch;  ///< It takes less of the host's time than the runtime's.
+};
+
+/// For a host's modules. Unlike the runtime's libraries, these belong to one context, and wrong
+/// code is refused as it is loaded.
+struct ModuleDriver {
+  Function<decltype(::cuModuleLoadDataEx)> load;
+  Function<decltype(::cuModuleUnload)> unload;
+  Function<decltype(::cuModuleGetFunction)> get_function;
+  Function<decltype(::cuFuncGetParamInfo)> get_parameter;
+  Function<decltype(::cuFuncGetAttribute)> get_attribute;
+  Function<decltype(::cuFuncSetAttribute)> set_attribute;
+};
+
+struct Nvrtc {
+  Api& api;
+  Library library;
+  BACKPLANE_FUNCTION(nvrtcGetErrorString);
+  BACKPLANE_FUNCTION(nvrtcVersion);
+  BACKPLANE_FUNCTION(nvrtcGetNumSupportedArchs);
+  BACKPLANE_FUNCTION(nvrtcGetSupportedArchs);
+  BACKPLANE_FUNCTION(nvrtcCreateProgram);
+  BACKPLANE_FUNCTION(nvrtcDestroyProgram);
+  BACKPLANE_FUNCTION(nvrtcCompileProgram);
+  BACKPLANE_FUNCTION(nvrtcGetProgramLogSize);
+  BACKPLANE_FUNCTION(nvrtcGetProgramLog);
+  BACKPLANE_FUNCTION(nvrtcGetCUBINSize);
+  BACKPLANE_FUNCTION(nvrtcGetCUBIN);
+  BACKPLANE_FUNCTION(nvrtcGetPTXSize);
+  BACKPLANE_FUNCTION(nvrtcGetPTX);
 };
 
 struct Blas {
@@ -172,6 +208,8 @@ class Api {
   /// Those below throw `unsupported` if their library is missing.
   const Runtime runtime;
   const Driver& driver();
+  const ModuleDriver& module_driver();
+  const Nvrtc& nvrtc();
   const Blas& blas();
   const Dnn& dnn();
   const Rand& rand();
@@ -179,6 +217,7 @@ class Api {
   // Each also empties the thread's last-error slot, which the host shares.
   [[noreturn]] void fail(cudaError_t status, const char* call) const;
   [[noreturn]] void fail(CUresult status, const char* call) const;
+  [[noreturn]] void fail(nvrtcResult status, const char* call);
   [[noreturn]] void fail(cublasStatus_t status, const char* call);
   [[noreturn]] void fail(cudnnStatus_t status, const char* call);
   [[noreturn]] void fail(curandStatus_t status, const char* call) const;
@@ -187,6 +226,7 @@ class Api {
   template <class T, class Make>
   const T& once(std::unique_ptr<const T>& table, const Make& make);
   [[noreturn]] void fail(ErrorCode code, const char* call, const std::string& cause) const;
+  void* driver_function(const char* name, unsigned version) const;
   Library optional_library(const std::string& soname,
                            const std::vector<std::string>& companions) const;
 
@@ -194,6 +234,8 @@ class Api {
   pid_t process_;
   std::mutex mutex_;
   std::unique_ptr<const Driver> driver_;
+  std::unique_ptr<const ModuleDriver> module_driver_;
+  std::unique_ptr<const Nvrtc> nvrtc_;
   std::unique_ptr<const Blas> blas_;
   std::unique_ptr<const Dnn> dnn_;
   std::unique_ptr<const Rand> rand_;

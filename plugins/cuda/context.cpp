@@ -18,34 +18,18 @@ CUDAContext::CUDAContext(int index, const sdk::Settings& settings)
       driver_(api_.driver()),
       index_(index),
       extension_(make_extension()) {
-  cudaDeviceProp device{};
-  cuda_.cudaGetDeviceProperties(&device, index);
-  if (device.major * 10 + device.minor < BACKPLANE_OLDEST_ARCHITECTURE) {
+  cuda_.cudaGetDeviceProperties(&device_, index);
+  if (device_.major * 10 + device_.minor < BACKPLANE_OLDEST_ARCHITECTURE) {
     throw Error(ErrorCode::unusable,
-                "its compute capability is " + std::to_string(device.major) + "." +
-                    std::to_string(device.minor) + ", and the plugin was built for sm_" +
+                "its compute capability is " + std::to_string(device_.major) + "." +
+                    std::to_string(device_.minor) + ", and the plugin was built for sm_" +
                     std::to_string(BACKPLANE_OLDEST_ARCHITECTURE) + " and later");
   }
-  multiprocessors_ = device.multiProcessorCount;
-  blas_workspace_bytes_ = device.major >= 9 ? 32 << 20 : 4 << 20;  // As cuBLAS's manual advises.
+  blas_workspace_bytes_ = device_.major >= 9 ? 32 << 20 : 4 << 20;  // As cuBLAS's manual advises.
   const ContextScope scope(driver_, nullptr);
   cuda_.cudaSetDevice(index);
   driver_.get_context(&context_);
   shared_.emplace(api_);
-}
-
-/// It goes on even if the device cannot be made current: freeing does not depend on that.
-template <class Work>
-void CUDAContext::clean_up(const Work& work) noexcept {
-  std::optional<ContextScope> scope;
-  for (int attempt = 0; attempt < 2 && !scope; ++attempt) {
-    try {
-      scope.emplace(driver_, context_);
-    } catch (const Error& error) {
-      settings_.log(LogLevel::debug, error.what());
-    }
-  }
-  work();
 }
 
 CUDAContext::~CUDAContext() {
@@ -112,10 +96,11 @@ void CUDAContext::memset(bp_queue queue, Address dst, std::uint8_t value, std::u
            [&](Queue& on) { cuda_.cudaMemsetAsync(sdk::pointer(dst), value, bytes, on.stream); });
 }
 
-/// Without it the copy still works, but goes through the host.
-void CUDAContext::enable_peer_access(int peer) {
+/// Without it a copy still works, but goes through the host.
+bool CUDAContext::enable_peer_access(int peer) {
   const std::lock_guard lock(mutex_);
-  if (known_peers_.contains(peer)) return;
+  if (const auto known = reaches_peer_.find(peer); known != reaches_peer_.end())
+    return known->second;
   int possible = 0;
   cuda_.cudaDeviceCanAccessPeer(&possible, index_, peer);
   const cudaError_t status =
@@ -125,7 +110,13 @@ void CUDAContext::enable_peer_access(int peer) {
   } else {
     cuda_.cudaDeviceEnablePeerAccess.check(status);
   }
-  known_peers_.insert(peer);
+  return reaches_peer_[peer] = possible != 0 && status != cudaErrorTooManyPeers;
+}
+
+bool CUDAContext::peer_enable(DeviceContext& peer) {
+  const int other = static_cast<CUDAContext&>(peer).index_;
+  const ContextScope scope(driver_, context_);
+  return other == index_ || enable_peer_access(other);
 }
 
 void CUDAContext::copy_peer(bp_queue queue, DeviceContext& dst_context, Address dst,
@@ -143,11 +134,9 @@ bp_queue CUDAContext::make_queue(Owned<cudaStream_t> owned, cudaStream_t stream)
   // Sums of 16-bit products stay in f32 to the end.
   const auto for_ops = static_cast<cublasMath_t>(CUBLAS_DEFAULT_MATH |
                                                  CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
-  const auto for_host =
-      settings_.flag("tensor_cores") ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH;
-  auto queue = std::make_unique<Queue>(std::move(owned), stream,
-                                       Handles(api_, stream, blas_workspace_bytes_, for_ops),
-                                       Handles(api_, stream, blas_workspace_bytes_, for_host));
+  auto queue = std::make_unique<Queue>(
+      std::move(owned), stream, Handles(api_, stream, blas_workspace_bytes_, for_ops),
+      Handles(api_, stream, blas_workspace_bytes_, CUBLAS_DEFAULT_MATH));
   if (stream == cudaStreamPerThread) {
     queue->baton =
         make_owned(cuda_.cudaEventDestroy, cuda_.cudaEventCreateWithFlags, cudaEventDisableTiming);
@@ -204,8 +193,10 @@ void CUDAContext::fence_destroy(bp_fence fence) noexcept {
 }
 
 void CUDAContext::fence_record(bp_queue queue, bp_fence fence) {
-  on_queue(queue,
-           [&](Queue& on) { cuda_.cudaEventRecord(fence_of(fence).event.get(), on.stream); });
+  on_queue(queue, [&](Queue& on) {
+    if (on.replays.may_have_faulted) collect_replay_faults(on);
+    cuda_.cudaEventRecord(fence_of(fence).event.get(), on.stream);
+  });
   fence_of(fence).fault = std::move(reinterpret_cast<Queue*>(queue)->fault);
 }
 
@@ -249,6 +240,10 @@ double CUDAContext::fence_elapsed(bp_fence from, bp_fence to) {
 }
 
 Fault* CUDAContext::fault_record(Queue& queue) {
+  if (queue.replays.is_capturing) {
+    queue.replays.capture_may_fault = true;
+    return queue.replays.fault.get();
+  }
   if (!queue.fault) queue.fault = shared_->faults.take();
   return queue.fault.get();
 }

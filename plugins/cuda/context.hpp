@@ -4,8 +4,8 @@
 
 #include <atomic>
 #include <backplane/sdk/context.hpp>
+#include <map>
 #include <optional>
-#include <set>
 
 #include "module.hpp"
 #include "queue.hpp"
@@ -42,9 +42,22 @@ class CUDAContext final : public sdk::Context {
   MemoryInfo memory_info() override;
   void copy_peer(bp_queue queue, DeviceContext& dst_context, Address dst,
                  DeviceContext& src_context, Address src, std::uint64_t bytes) override;
+  bool peer_enable(DeviceContext& peer) override;
   Address memory_import(void* native, std::uint64_t bytes) override;
 
   std::unique_ptr<Kernel> prepare(sdk::Op& op) override;
+
+  bp_module module_load(const bp_module_code& code) override;
+  void module_unload(bp_module module) noexcept override;
+  bp_function function_find(bp_module module, const char* name) override;
+  void function_check(bp_function function, const bp_function_call& call) override;
+  void function_launch(bp_queue queue, bp_function function, const bp_function_call& call) override;
+
+  void capture_begin(bp_queue queue) override;
+  bp_capture capture_end(bp_queue queue) override;
+  void capture_launch(bp_queue queue, bp_capture capture) override;
+  void capture_release(bp_capture capture) noexcept override;
+
   void* current_enter() override;
   void current_leave(void* previous) noexcept override;
   bool is_current() override;
@@ -54,7 +67,7 @@ class CUDAContext final : public sdk::Context {
 
   Api& api() { return api_; }
   Modules& modules() { return shared_->modules; }
-  int multiprocessors() const { return multiprocessors_; }
+  int multiprocessors() const { return device_.multiProcessorCount; }
   const sdk::Settings& settings() const { return settings_; }
   /// Where the work that is being queued reports a bad index.
   Fault* fault_record(Queue& queue);
@@ -89,14 +102,27 @@ class CUDAContext final : public sdk::Context {
     Handles questions;
   };
 
+  /// It goes on even if the device cannot be made current: freeing does not depend on that.
   template <class Work>
-  void clean_up(const Work& work) noexcept;
+  void clean_up(const Work& work) noexcept {
+    std::optional<ContextScope> scope;
+    for (int attempt = 0; attempt < 2 && !scope; ++attempt) {
+      try {
+        scope.emplace(driver_, context_);
+      } catch (const Error& error) {
+        settings_.log(LogLevel::debug, error.what());
+      }
+    }
+    work();
+  }
+
   template <class Ask>
   bool ask_fence(bp_fence fence, const Ask& ask);
   bp_queue make_queue(Owned<cudaStream_t> owned, cudaStream_t stream);
   void take_baton(Queue& queue);
-  void enable_peer_access(int peer);
-  void* host_handle(bp_queue queue, std::int32_t kind, std::uint64_t seed);
+  void collect_replay_faults(Queue& queue);
+  bool enable_peer_access(int peer);
+  void* host_handle(bp_queue queue, std::int32_t kind, std::uint64_t seed, bool allows_tf32);
   bp_cuda_extension make_extension();
 
   sdk::Settings settings_;
@@ -105,14 +131,14 @@ class CUDAContext final : public sdk::Context {
   const Driver& driver_;
   int index_;
   CUcontext context_ = nullptr;
-  int multiprocessors_ = 1;
+  cudaDeviceProp device_{};
   std::size_t blas_workspace_bytes_ = 0;
   std::optional<Shared> shared_;
   bp_cuda_extension extension_;
   std::atomic<std::uint64_t> generators_{0};
 
   std::mutex mutex_;
-  std::set<int> known_peers_;
+  std::map<int, bool> reaches_peer_;
 };
 
 }  // namespace backplane::cuda

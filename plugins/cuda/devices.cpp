@@ -111,23 +111,27 @@ std::vector<DeviceInfo> CUDAContext::devices(const sdk::Settings& settings) {
     cudaDeviceProp device{};
     cuda.cudaGetDeviceProperties(&device, index);
     const std::string name = device.name;
-    infos.push_back({.name = name,
-                     .uuid = uuid_text(device.uuid),
-                     .type = DeviceType::CUDA,
-                     .kind = DeviceKind::gpu,
-                     .memory_total = device.totalGlobalMem,
-                     .alignment = 256,
-                     .queue_count = 1 << 16,
-                     .simulated = name.starts_with("SIMULATED"),
-                     .splits_blocks = true,
-                     .has_pointers = true,
-                     .thread_safe = true,
-                     .properties = {{"compute_capability", std::to_string(device.major) + "." +
-                                                               std::to_string(device.minor)},
-                                    {"multiprocessors", std::to_string(device.multiProcessorCount)},
-                                    {"driver_version", version_text(driver_version)},
-                                    {"runtime_version", version_text(runtime_version)},
-                                    {"runtime_library", cuda.library.path()}}});
+    infos.push_back(
+        {.name = name,
+         .uuid = uuid_text(device.uuid),
+         .type = DeviceType::CUDA,
+         .kind = DeviceKind::gpu,
+         .memory_total = device.totalGlobalMem,
+         .alignment = 256,
+         .queue_count = 1 << 16,
+         .simulated = name.starts_with("SIMULATED"),
+         .splits_blocks = true,
+         .has_pointers = true,
+         .thread_safe = true,
+         .properties = {
+             {"compute_capability",
+              std::to_string(device.major) + "." + std::to_string(device.minor)},
+             {"multiprocessors", std::to_string(device.multiProcessorCount)},
+             {"max_threads_per_block", std::to_string(device.maxThreadsPerBlock)},
+             {"max_shared_bytes_per_block", std::to_string(device.sharedMemPerBlockOptin)},
+             {"driver_version", version_text(driver_version)},
+             {"runtime_version", version_text(runtime_version)},
+             {"runtime_library", cuda.library.path()}}});
   }
   return infos;
 }

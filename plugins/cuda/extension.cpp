@@ -5,14 +5,17 @@
 
 namespace backplane::cuda {
 
-void* CUDAContext::host_handle(bp_queue queue, std::int32_t kind, std::uint64_t seed) {
+void* CUDAContext::host_handle(bp_queue queue, std::int32_t kind, std::uint64_t seed,
+                               bool allows_tf32) {
   const ContextScope scope(driver_, context_);
   Queue& on = *reinterpret_cast<Queue*>(queue);
   if (on.baton) take_baton(on);
   const std::lock_guard lock(on.mutex);
   switch (kind) {
     case BP_CUDA_STREAM: return on.stream;
-    case BP_CUDA_CUBLAS: return on.for_host.blas();
+    case BP_CUDA_CUBLAS:
+      on.for_host.set_math(allows_tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH);
+      return on.for_host.blas();
     case BP_CUDA_CUDNN: return on.for_host.dnn();
     case BP_CUDA_CURAND: return on.for_host.rand(on.for_host.has_rand() ? 0 : seed + generators_++);
     default: sdk::decline("the plugin has no such handle; upgrade it");
@@ -21,10 +24,11 @@ void* CUDAContext::host_handle(bp_queue queue, std::int32_t kind, std::uint64_t 
 
 bp_cuda_extension CUDAContext::make_extension() {
   return {sizeof(bp_cuda_extension), this,
-          [](void* self, bp_queue queue, std::int32_t kind, std::uint64_t seed,
-             std::uint32_t /*flags*/, void** handle, bp_error* error) {
+          [](void* self, bp_queue queue, std::int32_t kind, std::uint64_t seed, std::uint32_t flags,
+             void** handle, bp_error* error) {
             return sdk::guarded(error, [&] {
-              *handle = static_cast<CUDAContext*>(self)->host_handle(queue, kind, seed);
+              *handle = static_cast<CUDAContext*>(self)->host_handle(
+                  queue, kind, seed, (flags & BP_OP_ALLOW_TF32) != 0);
             });
           }};
 }

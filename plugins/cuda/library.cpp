@@ -69,7 +69,7 @@ Folders wheel_folders() {
   Folders folders;
   for (const std::string& site : sites) {
     for (const std::string& package : Folders{"cu" + std::to_string(CUDART_VERSION / 1000), "cudnn",
-                                              "cuda_runtime", "cublas", "curand"}) {
+                                              "cuda_runtime", "cublas", "curand", "cuda_nvrtc"}) {
       add_new(folders, matches(site, "/nvidia/" + package + "/lib"));
     }
   }
@@ -140,6 +140,13 @@ std::string Library::try_load(const std::string& file, int flags,
   handle_ = handle;
   path_ = path;
   return {};
+}
+
+void Library::load_beside(const std::string& soname) const {
+  if (dlopen((fs::path(path_).parent_path() / soname).c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr)
+    return;
+  throw Error(ErrorCode::unsupported,
+              path_ + " needs " + soname + " beside it (" + last_loader_error() + "); install it");
 }
 
 void* Library::symbol(const char* name) const {

@@ -17,6 +17,8 @@ class Library {
   const std::string& path() const { return path_; }
   /// Throws `unusable` if it is missing.
   void* symbol(const char* name) const;
+  /// Loads another library from this one's folder. Throws `unsupported` if that fails.
+  void load_beside(const std::string& soname) const;
 
  private:
   std::string try_load(const std::string& file, int flags,

@@ -25,8 +25,18 @@ void FaultPool::GiveBack::operator()(Fault* fault) const noexcept {
   pool->spare_.push_back(fault);
 }
 
+void Handles::check_may_make() const {
+  if (!may_make_) throw Error(ErrorCode::failed, "a library handle cannot be made in a capture");
+}
+
+void Handles::set_math(cublasMath_t math) {
+  if (blas_ && math != math_) api_.blas().cublasSetMathMode(blas_.get(), math);
+  math_ = math;
+}
+
 cublasHandle_t Handles::blas() {
   if (blas_) return blas_.get();
+  check_may_make();
   const Blas& library = api_.blas();
   auto workspace = make_owned(api_.runtime.cudaFree, api_.runtime.cudaMalloc, workspace_bytes_);
   auto handle = make_owned(library.cublasDestroy, library.cublasCreate);
@@ -40,6 +50,7 @@ cublasHandle_t Handles::blas() {
 
 cudnnHandle_t Handles::dnn() {
   if (dnn_) return dnn_.get();
+  check_may_make();
   const Dnn& library = api_.dnn();
   auto handle = make_owned(library.cudnnDestroy, library.cudnnCreate);
   library.cudnnSetStream(handle.get(), stream_);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "api.hpp"
-#include "kernels/params.hpp"
+#include "module.hpp"
 
 namespace backplane::cuda {
 
@@ -39,16 +39,33 @@ class Handles {
   cudnnHandle_t dnn();
   curandGenerator_t rand(std::uint64_t seed);
   bool has_rand() const { return rand_ != nullptr; }
+  /// It leaves the cuBLAS handle alone unless `math` differs from the last one given.
+  void set_math(cublasMath_t math);
+  /// While it is off, asking for a handle that is not made yet throws.
+  void allow_making(bool allowed) { may_make_ = allowed; }
 
  private:
+  void check_may_make() const;
+
   Api& api_;
   cudaStream_t stream_;
   std::size_t workspace_bytes_;
   cublasMath_t math_;
+  bool may_make_ = true;
   Owned<void*> workspace_;
   Owned<cublasHandle_t, cublasStatus_t> blas_;
   Owned<cudnnHandle_t, cudnnStatus_t> dnn_;
   Owned<curandGenerator_t, curandStatus_t> rand_;
+};
+
+/// A graph's addresses are fixed, so all graphs of a queue report to one record. Before a fence,
+/// a kernel moves its reports to that fence's record.
+struct Replays {
+  FaultPool::Lease fault;
+  GpuFunction<MoveFaultParams> move_fault;
+  bool is_capturing = false;
+  bool capture_may_fault = false;
+  bool may_have_faulted = false;  ///< Since the last fence.
 };
 
 /// What a `bp_queue` points to.
@@ -63,6 +80,7 @@ struct Queue {
   cudaStream_t stream;
   Handles for_ops;
   FaultPool::Lease fault;  ///< Of the work since the last fence.
+  Replays replays;
 
   std::mutex mutex;  ///< For what the host's calls touch, which is all below.
   Handles for_host;

@@ -1,6 +1,7 @@
 import json
+import re
 
-from programs import BUILD, SOURCE, ProgramTest
+from programs import BUILD, CLIPPED, SOURCE, ProgramTest
 
 STANDIN = BUILD / "tests/cuda_standin"
 
@@ -20,6 +21,15 @@ class RehearsalTest(ProgramTest):
         for ours, theirs in zip(cuda["epochs"], cpu["epochs"], strict=True):
             self.assertAlmostEqual(ours["loss"], theirs["loss"], delta=1e-5)
 
+    def test_a_hosts_op_gives_on_the_stand_in_what_it_gives_on_the_cpu(self):
+        config = self.write("app.toml", f"backend.cuda.library_path = '{STANDIN}'")
+        log = self.folder / "violations"
+        command = [BUILD / "bin/backplane-custom-op", "cpu", "cuda"]
+        output = self.run_program(*command, BACKPLANE_CONFIG=config, CUDA_STANDIN_LOG=log).stdout
+        clipped = f"{CLIPPED} (0 fallbacks)"
+        self.assertEqual(output, f"cpu:0: {clipped}\ncuda:0: {clipped}\n")
+        self.assertFalse(log.exists())
+
     def test_the_scripts_pass_on_the_stand_in_and_fail_without_a_real_device(self):
         archive = self.folder / "gpu.tar.xz"
         self.run_program(SOURCE / "tests/gpu/pack.sh", BUILD, archive, self.write_dataset())
@@ -28,6 +38,10 @@ class RehearsalTest(ProgramTest):
         output = self.run_program(*run, BACKPLANE_REHEARSE=STANDIN, CUDA_STANDIN_LOG=log).stdout
         self.assertFalse(log.exists())
         self.assertIn("cuda:0: -10 -40 -90 -160", output)
+        # Each model prints the same last loss with --graph as without.
+        losses = re.findall(r"epoch 2: .* loss (\S+)", output)
+        self.assertEqual(len(losses), 4)
+        self.assertEqual(losses[::2], losses[1::2])
         self.assertIn("PASSED, as a rehearsal", output)
         self.assertNotIn(" us", output)
 

@@ -77,9 +77,9 @@ for step in "${steps[@]}"; do
       ;;
     tests)
       if [[ -n $rehearsal ]]; then
-        attempt 60 2 "$bin/cuda_hardware_tests" --gtest_filter='CudaNative.*'
+        attempt 60 2 "$bin/cuda_hardware_tests" --gtest_filter='CudaNative.*:CudaOwnCode.*Run*:CudaCapturing.Replays*'
       else
-        attempt 60 25 "$bin/cuda_hardware_tests" --gtest_brief=1
+        attempt 120 25 "$bin/cuda_hardware_tests" --gtest_brief=1
       fi
       ;;
     sanitizer)
@@ -96,7 +96,10 @@ for step in "${steps[@]}"; do
     example)
       attempt 30 1 "$bin/backplane-cublas"
       for model in mlp cnn; do
-        attempt 60 3 "$bin/backplane-fashion" --device cuda --model "$model" --seed 1 --data "$root/data"
+        train=("$bin/backplane-fashion" --device cuda --model "$model" --seed 1 --data "$root/data")
+        attempt 60 3 "${train[@]}"
+        attempt 60 3 env BACKPLANE_LOG=info "${train[@]}" --graph
+        if grep 'call by call' "$root/output"; then failed+=("$step"); fi
       done
       ;;
     benchmarks)

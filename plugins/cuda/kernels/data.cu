@@ -69,6 +69,14 @@ __device__ __forceinline__ void draw_block(const RandomParams& p) {
   }
 }
 
+__device__ void move_reports(const MoveFaultParams& p) {
+  if (threadIdx.x != 0) return;
+  const Fault found = *p.from;
+  if (found.index.happened != 0) p.to->index = found.index;
+  if (found.label.happened != 0) p.to->label = found.label;
+  *p.from = {};
+}
+
 // clang-format off
 #define BACKPLANE_DATA_KERNELS(name, T)                                            \
   BACKPLANE_KERNEL(random_##name, RandomParams, draw_block<T>)                     \
@@ -99,6 +107,8 @@ BACKPLANE_KERNEL(gather_2, GatherParams, gather_units<2>)
 BACKPLANE_KERNEL(gather_4, GatherParams, gather_units<4>)
 BACKPLANE_KERNEL(gather_8, GatherParams, gather_units<8>)
 BACKPLANE_KERNEL(gather_16, GatherParams, gather_units<16>)
+
+BACKPLANE_KERNEL(move_fault, MoveFaultParams, move_reports)
 // clang-format on
 
 }  // namespace backplane::cuda

@@ -39,6 +39,11 @@ struct PackedWalk : Walk<N> {
   std::int64_t packs;
 };
 
+struct MoveFaultParams {
+  Fault* to;
+  Fault* from;
+};
+
 /// A vector of i32 or i64.
 struct Indices {
   const void* data;

@@ -61,19 +61,79 @@ TEST(CudaDevice, ABadIndexFailsOnlyTheEventsAfterIt) {
   EXPECT_EQ(before.status(), EventStatus::done);
 }
 
-TEST(CudaDevice, TensorCoresRoundOnlyWhenAskedFor) {
+TEST(CudaDevice, TensorCoresRoundOnlyWhileTheyAreOn) {
   const float value = 1 + 0x1p-12F;
-  for (const bool on : {false, true}) {
+  const std::int64_t size = 256;
+  std::vector<float> identity(size * size);
+  for (std::int64_t i = 0; i < size; ++i) identity[i * size + i] = 1;
+  for (bool on : {false, true}) {
     const Stream stream = cuda_registry(on ? "tensor_cores = true" : "").open("cuda").stream();
-    const std::int64_t size = 256;
-    std::vector<float> identity(size * size);
-    for (std::int64_t i = 0; i < size; ++i) identity[i * size + i] = 1;
+    const Tensor w = upload(stream, identity, {size, size});
     const Tensor x = stream.empty({size, size});
     const Tensor y = stream.empty({size, size});
     ops::fill(stream, x, value);
-    ops::matmul(stream, y, x, upload(stream, identity, {size, size}));
-    EXPECT_THAT(stream.download<float>(y), Each(on ? 1 : value));
+    for (int round = 0; round < 3; ++round) {
+      ops::matmul(stream, y, x, w);
+      EXPECT_THAT(stream.download<float>(y), Each(on ? 1 : value)) << "matmul " << round;
+      ops::conv2d(stream, y.reshape({1, size, 16, 16}), x.reshape({1, size, 16, 16}),
+                  w.reshape({size, size, 1, 1}));
+      EXPECT_THAT(stream.download<float>(y), Each(on ? 1 : value)) << "conv2d " << round;
+      on = !on;
+      stream.device().set_tensor_cores(on);
+    }
   }
+}
+
+TEST(CudaNative, TheMathModeIsSetOnlyAfterTensorCoresAreSwitched) {
+  const Device device = cuda_registry("tensor_cores = true").open("cuda");
+  const DeviceScope scope(device);
+  const auto mode = [&] {
+    cublasMath_t found{};
+    NVIDIA_FUNCTION(nvidia().blas(), cublasGetMathMode)(cuda::cublas(device.stream()), &found);
+    return found;
+  };
+  EXPECT_EQ(mode(), CUBLAS_TF32_TENSOR_OP_MATH);
+  device.set_tensor_cores(false);
+  cuda::native_stream(device.stream());
+  EXPECT_EQ(mode(), CUBLAS_DEFAULT_MATH);
+  nvidia().blas().cublasSetMathMode(cuda::cublas(device.stream()), CUBLAS_PEDANTIC_MATH);
+  EXPECT_EQ(mode(), CUBLAS_PEDANTIC_MATH);
+  device.set_tensor_cores(true);
+  EXPECT_EQ(mode(), CUBLAS_TF32_TENSOR_OP_MATH);
+}
+
+TEST(CudaNative, ScalarsServeTheDevicePointerMode) {
+  const Stream stream = cuda_registry().open("cuda").stream();
+  const DeviceScope scope(stream.device());
+  const auto read = [&](const Tensor& x) {
+    return static_cast<float*>(stream.address(x, Use::read));
+  };
+  const Tensor minus_one = stream.scalar(-1.0F);
+  const Tensor one = stream.scalar(1.0F);
+  const Tensor a = upload(stream, {3});
+  const Tensor c = upload(stream, {10});
+  cublasHandle_t handle = cuda::cublas(stream);
+  NVIDIA_FUNCTION(nvidia().blas(), cublasSetPointerMode)(handle, CUBLAS_POINTER_MODE_DEVICE);
+  NVIDIA_FUNCTION(nvidia().blas(), cublasSgemm)
+  (handle, CUBLAS_OP_N, CUBLAS_OP_N, 1, 1, 1, read(minus_one), read(a), 1, read(a), 1, read(one),
+   static_cast<float*>(stream.address(c, Use::read_write)), 1);
+  EXPECT_THAT(stream.download<float>(c), ElementsAre(10 - 3 * 3));
+}
+
+TEST(CudaNative, TheCurrentDeviceIsTheOneThatTheRuntimeUses) {
+  const Device device = cuda_registry().open("cuda:0");
+  run_on_threads(1, [&](int) {
+    EXPECT_FALSE(device.is_current());
+    {
+      const DeviceScope scope(device);
+      EXPECT_TRUE(device.is_current());
+    }
+    EXPECT_EQ(current_context(), nullptr);
+    nvidia().runtime.cudaSetDevice(0);
+    EXPECT_TRUE(device.is_current());
+    { const DeviceScope scope(device); }
+    EXPECT_TRUE(device.is_current());
+  });
 }
 
 TEST(CudaNative, CallsLandBehindHeldWork) {
@@ -151,7 +211,6 @@ TEST(CudaNative, WrapsAHostsStreamAndMemory) {
 TEST(CudaNative, IsRefusedOnOtherBackends) {
   const Device cpu = cuda_registry().open("cpu");
   EXPECT_ERROR(cuda::cublas(cpu.stream()), unsupported, "cpu:0 is not a CUDA device");
-  EXPECT_ERROR(const DeviceScope scope(cpu), unsupported, "cpu:0");
 }
 
 TEST(CudaTraining, LossesMatchTheCpusForOneSeed) {

@@ -235,7 +235,15 @@ float use_everything(std::string& late_failures) {
   ops::conv2d_backward_weight(stream, w, {}, z, x);
   ops::matmul(stream, y, x, z);
   ops::matmul(stream, z.slice(0, 0, 1), x.slice(0, 0, 1), y.slice(0, 1, 2));
-  ops::gather_rows(stream, y, z, index);
+  const Function twice = device
+                             .load_module(CodeFormat::cuda_source, R"(
+    extern "C" __global__ void twice(float* x) { *x *= 2; })")
+                             .function("twice");
+  const Graph graph = stream.record_graph([&] {
+    ops::gather_rows(stream, y, z, index);
+    stream.launch(twice, {.shared_bytes = 64 << 10}, {updates(w)});
+  });
+  for (int i = 0; i < 3; ++i) graph.replay();
   const Event end = stream.record(Timing::on);
   device.stream(1).wait(end);
   end.status();
@@ -244,6 +252,7 @@ float use_everything(std::string& late_failures) {
   ops::add(device.stream(1), total, total, w);
   end.seconds_since(start);
   device.memory_info();
+  peer.enable_peer_access(device);
   cuda::wrap(device, stream.address(x, Use::read), 4);
   cuda::curand(cuda::wrap_stream(device, cudaStreamLegacy));
   // Last, since the streams' workers then wait too, and one good answer about a fence is enough.
@@ -253,9 +262,9 @@ float use_everything(std::string& late_failures) {
 }
 
 TEST(CudaFaults, EveryCallThatFailsGivesAnErrorAndLeaksNothing) {
-  // The weight gradient is 4 * 204. The gathered matrix, twice over, is [1 2; 3 4] * 4 [5 6; 7
-  // 8]^2.
-  const float expected = 816 + 2 * 4 * (4 * (67 + 78) + 6 * (91 + 106));
+  // The weight gradient is 4 * 204, doubled three times. The gathered matrix, twice over, is
+  // [1 2; 3 4] * 4 [5 6; 7 8]^2.
+  const float expected = 8 * 816 + 2 * 4 * (4 * (67 + 78) + 6 * (91 + 106));
   std::string message;
   use_everything(message);  // What is done once for the process is then out of the way.
   cuda_standin::reset();
@@ -266,7 +275,7 @@ TEST(CudaFaults, EveryCallThatFailsGivesAnErrorAndLeaksNothing) {
     cuda_standin::reset();
     cuda_standin::fail_call(n);
     message.clear();
-    const LogCapture log;
+    const LogCapture log(LogLevel::info);
     try {
       EXPECT_EQ(use_everything(message), expected);
     } catch (const Error& error) {
@@ -280,14 +289,16 @@ TEST(CudaFaults, EveryCallThatFailsGivesAnErrorAndLeaksNothing) {
     const bool may_pass = ::testing::Value(
         call, ::testing::ContainsRegex("Destroy|Free|Unload|cudaMalloc|cudaHostAlloc"));
     if (!may_pass && message.empty()) {
-      EXPECT_THAT(log.lines,
-                  Contains(AllOf(HasSubstr("was closed after a failure"), HasSubstr(call))));
+      EXPECT_THAT(
+          log.lines,
+          Contains(AllOf(::testing::ContainsRegex("was closed after a failure|call by call"),
+                         HasSubstr(call))));
     }
     ASSERT_THAT(cuda_standin::violations(), IsEmpty());
     ASSERT_TRUE(cuda_standin::live() == cuda_standin::LiveCounts{});
     ASSERT_EQ(nvidia().runtime.cudaPeekAtLastError.raw(), cudaSuccess);
   }
-  EXPECT_GE(failed.size(), 55);
+  EXPECT_GE(failed.size(), 77);
 }
 
 /// The conformance cases of one group that fail while the stand-in acts out a bug.

@@ -70,8 +70,8 @@ function(cuda_standin_add_kernels target)
 endfunction()
 
 cuda_standin_library(cuda_standin
-  core/call.cpp core/control.cpp core/fiber.cpp core/grid.cpp core/kernel_table.cpp
-  core/machine.cpp core/memory.cpp core/numeric.cpp core/queue.cpp core/settings.cpp)
+  core/call.cpp core/capture.cpp core/control.cpp core/fiber.cpp core/grid.cpp core/kernel_table.cpp
+  core/machine.cpp core/memory.cpp core/numeric.cpp core/queue.cpp core/settings.cpp core/tool.cpp)
 target_include_directories(cuda_standin PUBLIC include)
 target_link_libraries(cuda_standin PRIVATE Boost::headers ${BACKPLANE_BOOST_CONTEXT} Threads::Threads)
 target_link_options(cuda_standin PRIVATE LINKER:--exclude-libs,libboost_context.a)
@@ -83,8 +83,26 @@ set_source_files_properties(core/numeric.cpp PROPERTIES
 
 add_custom_target(cuda_standin_all)
 cuda_standin_vendor_library(cudart ${CUDAToolkit_VERSION_MAJOR}
-  cudart/contexts.cpp cudart/devices.cpp cudart/errors.cpp cudart/launch.cpp cudart/memory.cpp
-  cudart/streams.cpp)
+  cudart/contexts.cpp cudart/devices.cpp cudart/errors.cpp cudart/graphs.cpp cudart/launch.cpp
+  cudart/memory.cpp cudart/modules.cpp cudart/streams.cpp)
+target_compile_definitions(cuda_standin_cudart PRIVATE
+  CUDA_STANDIN_PTXAS="${CUDAToolkit_BIN_DIR}/ptxas")
+
+cuda_standin_vendor_library(nvrtc ${CUDAToolkit_VERSION_MAJOR} nvrtc/host_build.cpp nvrtc/programs.cpp)
+target_link_libraries(cuda_standin_nvrtc PRIVATE ${CMAKE_DL_LIBS})
+target_compile_definitions(cuda_standin_nvrtc PRIVATE
+  CUDA_STANDIN_REAL_NVRTC="${CUDA_nvrtc_LIBRARY}"
+  CUDA_STANDIN_COMPILER="${CMAKE_CXX_COMPILER}"
+  CUDA_STANDIN_SOURCES="${CMAKE_CURRENT_SOURCE_DIR}"
+  CUDA_STANDIN_HEADERS="${BACKPLANE_NVRTC_INCLUDE_DIR}"
+  CUDA_STANDIN_CORE="$<TARGET_FILE:cuda_standin>")
+cmake_path(GET CUDA_nvrtc_LIBRARY PARENT_PATH nvrtc_folder)
+file(GLOB builtins RELATIVE ${nvrtc_folder} ${nvrtc_folder}/libnvrtc-builtins.so.*)
+file(MAKE_DIRECTORY ${BACKPLANE_CUDA_STANDIN_DIR})
+foreach(name IN LISTS builtins)
+  file(CREATE_LINK ${nvrtc_folder}/${name} ${BACKPLANE_CUDA_STANDIN_DIR}/${name} SYMBOLIC)
+endforeach()
+
 cuda_standin_vendor_library(cublas ${CUDAToolkit_VERSION_MAJOR} cublas/handles.cpp cublas/products.cpp)
 cuda_standin_vendor_library(cublasLt ${CUDAToolkit_VERSION_MAJOR} cublas/lt.cpp)
 cuda_standin_vendor_library(curand 10 curand/generators.cpp)
@@ -99,13 +117,14 @@ endforeach()
 
 file(GLOB plugin_kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/plugins/cuda/kernels/*.cu)
 cuda_standin_add_kernels(cuda_standin_cudart
-  SOURCES ${plugin_kernels}
+  SOURCES ${plugin_kernels} ${PROJECT_SOURCE_DIR}/tests/plugins/cuda/prebuilt.cu
   INCLUDES ${PROJECT_SOURCE_DIR}/plugins/cuda ${PROJECT_SOURCE_DIR}/sdk/include
            ${PROJECT_SOURCE_DIR}/framework/include)
 
 # A program of its own, because it links libraries that have NVIDIA's sonames.
 if(TARGET GTest::gtest_main)
-  add_executable(cuda_standin_test test/standin_test.cpp test/kernel_test.cpp test/library_test.cpp)
+  add_executable(cuda_standin_test
+    test/standin_test.cpp test/kernel_test.cpp test/library_test.cpp test/capture_test.cpp)
   cuda_standin_add_kernels(cuda_standin_test SOURCES ${CMAKE_CURRENT_SOURCE_DIR}/test/sample.cu)
   target_include_directories(cuda_standin_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_include_directories(cuda_standin_test SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})

@@ -1,6 +1,7 @@
 /// The frame round every exported function: the lock, the counts and injected failure.
 #pragma once
 
+#include "core/capture.hpp"
 #include "core/machine.hpp"
 
 namespace cuda_standin {
@@ -23,6 +24,9 @@ inline constexpr Fault waiting{cudaErrorOperatingSystem, true};
 /// Counts the call, and returns whether it is the one that must fail.
 bool begin_call(std::string_view name, Fault fault);
 
+/// Whether the fallible call that is under way is the one that must fail.
+bool is_injected();
+
 /// Runs `body` under the lock. Returns 0, or what `to_status` makes of its `Failure`.
 template <class Body, class ToStatus>
 auto call(const char* name, Fault fault, Body body, ToStatus to_status) {
@@ -30,11 +34,14 @@ auto call(const char* name, Fault fault, Body body, ToStatus to_status) {
   const std::lock_guard lock(machine().mutex);
   const bool inject = begin_call(name, fault);
   try {
+    check_capture_rules();
     if (!inject || fault.after_effect) body();
+    if (inject) throw Failure{fault.error, "injected failure"};
   } catch (const Failure& failure) {
+    invalidate_own_captures();
     return to_status(failure);
   }
-  return inject ? to_status(Failure{fault.error, "injected failure"}) : Status{};
+  return Status{};
 }
 
 /// Counts a call that returns no status.

@@ -53,6 +53,10 @@ LiveCounts live() {
     switch (entry.kind) {
       case Kind::stream: ++counts.streams; break;
       case Kind::event: ++counts.events; break;
+      case Kind::module: ++counts.modules; break;
+      case Kind::graph:
+      case Kind::executable: ++counts.graphs; break;
+      case Kind::program:
       case Kind::blas:
       case Kind::dnn: ++counts.handles; break;
       case Kind::generator: ++counts.generators; break;
@@ -71,6 +75,11 @@ void set_machine(MachineState state) {
   machine().settings.state = state;
 }
 
+void limit_nvrtc(int newest) {
+  const std::lock_guard lock(machine().mutex);
+  machine().settings.newest_nvrtc_architecture = newest;
+}
+
 void sabotage(Sabotage bug, bool on) {
   const std::lock_guard lock(machine().mutex);
   machine().settings.sabotage.set(static_cast<std::size_t>(bug), on);
@@ -81,6 +90,12 @@ void fail_call(std::size_t n) {
   machine().settings.call_to_fail = n;
   machine().history.fallible_calls = 0;
   if (n != 0) machine().history.failed_call.clear();
+}
+
+void fail_next(std::string_view name) {
+  const std::lock_guard lock(machine().mutex);
+  machine().settings.name_to_fail = name;
+  machine().history.failed_call.clear();
 }
 
 std::size_t fallible_calls() {

@@ -12,15 +12,24 @@ namespace cuda_standin {
 inline constexpr unsigned warp_size = 32;
 inline constexpr unsigned max_block_threads = 1024;
 inline constexpr std::size_t max_argument_bytes = 1024;
+inline constexpr std::size_t default_shared_bytes = 48 << 10;
+inline constexpr std::size_t max_shared_bytes = 227 << 10;  ///< For a kernel that opts in.
 
+/// All of a kernel's arguments.
 struct alignas(64) KernelArgument {
   std::byte bytes[max_argument_bytes];
 };
 
+struct Parameter {
+  std::size_t offset, bytes;
+};
+
 struct KernelCode {
   const char* name;
-  std::size_t argument_bytes;
+  const Parameter* parameters;
+  std::size_t parameter_count;
   unsigned max_threads;
+  std::size_t static_shared_bytes;  ///< Known only for what NVRTC compiled.
   void (*run_thread)(const void* argument);
 };
 

@@ -1,4 +1,4 @@
-#include "core/kernel.hpp"
+#include "core/host_builds.hpp"
 #include "core/machine.hpp"
 
 namespace cuda_standin {
@@ -10,6 +10,11 @@ std::map<std::string, KernelCode>& table() {
 }
 
 }  // namespace
+
+std::map<std::string, HostBuild>& host_builds() {
+  static auto* const instance = new std::map<std::string, HostBuild>;
+  return *instance;
+}
 
 bool register_kernel(const KernelCode& code) {
   const std::lock_guard lock(machine().mutex);

@@ -111,7 +111,11 @@ const std::shared_ptr<Object>& find_object(Kind kind, const void* handle) {
                                           "generator",
                                           "tensor descriptor",
                                           "filter descriptor",
-                                          "convolution descriptor"};
+                                          "convolution descriptor",
+                                          "module",
+                                          "program",
+                                          "graph",
+                                          "executable graph"};
   const auto found = machine().objects.find(handle);
   if (found == machine().objects.end() || found->second.kind != kind) {
     violate(std::string("not a live ") + names[static_cast<int>(kind)],

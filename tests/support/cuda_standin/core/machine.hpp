@@ -16,8 +16,24 @@ namespace cuda_standin {
 
 inline constexpr int max_devices = 8;
 inline constexpr int no_device = -1;
+inline constexpr int architecture = 90;
 
-enum class Kind { stream, event, library, kernel, blas, dnn, generator, tensor, filter, conv };
+enum class Kind {
+  stream,
+  event,
+  library,
+  kernel,
+  blas,
+  dnn,
+  generator,
+  tensor,
+  filter,
+  conv,
+  module,
+  program,
+  graph,
+  executable
+};
 
 /// What an opaque handle stands for. Each subclass names its own `kind`.
 struct Object {
@@ -37,6 +53,8 @@ struct Settings {
   std::size_t device_bytes = std::size_t{1} << 30;
   std::bitset<4> sabotage;
   std::size_t call_to_fail = 0;
+  std::string name_to_fail;
+  int newest_nvrtc_architecture = 1000;
   std::string log_path;
 };
 

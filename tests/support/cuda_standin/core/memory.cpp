@@ -214,6 +214,20 @@ void Operands::add_if_pointer(const void* word, const char* kernel, std::size_t 
   }
 }
 
+std::vector<const void*> Operands::starts() const {
+  std::vector<const void*> result;
+  result.reserve(held_.size());
+  for (const Allocation* allocation : held_) result.push_back(allocation->data);
+  return result;
+}
+
+void Operands::add_again(const void* start) {
+  Allocation* allocation = allocation_near(start);
+  require(allocation && !allocation->freed && allocation->data == start,
+          "the graph uses memory that has been freed");
+  hold(*allocation);
+}
+
 void Operands::hold(Allocation& allocation) {
   held_.push_back(&allocation);
   ++allocation.queued_uses;

@@ -43,6 +43,10 @@ class Operands {
   void add_owned_by(int owner, const char* name, const void* pointer, std::size_t size);
   /// Checks owner and lifetime if `word`, at `offset` in a kernel's argument, is in an allocation.
   void add_if_pointer(const void* word, const char* kernel, std::size_t offset);
+  /// The starts of the allocations, for work that runs again later.
+  std::vector<const void*> starts() const;
+  /// It is a violation unless the allocation that began at `start` is still live.
+  void add_again(const void* start);
 
  private:
   int device_;

@@ -56,8 +56,13 @@ Stream& find_current_stream(cudaStream_t handle) {
 void enqueue(cudaStream_t handle, Operands operands, std::function<void()> run) {
   Stream& stream = find_stream(handle);
   require_healthy(stream.device);
-  if (stream.queue.empty()) streams().busy.push_back(stream.shared_from_this());
-  stream.queue.push_back({std::move(operands), std::move(run)});
+  if (Capture* capture = capture_of(stream)) {
+    if (capture->is_invalid) throw Failure{cudaErrorStreamCaptureInvalidated};
+    capture->nodes.push_back({operands.starts(), std::move(run)});
+  } else {
+    if (stream.queue.empty()) streams().busy.push_back(stream.shared_from_this());
+    stream.queue.push_back({std::move(operands), std::move(run)});
+  }
   ++machine().history.calls[machine().current_call].by_stream[handle];
 }
 

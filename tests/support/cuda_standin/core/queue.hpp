@@ -5,6 +5,7 @@
 #include <deque>
 #include <functional>
 
+#include "core/capture.hpp"
 #include "core/machine.hpp"
 #include "core/memory.hpp"
 
@@ -35,7 +36,8 @@ Stream& find_stream(cudaStream_t handle);
 /// As `find_stream`, for work that needs the stream's device current and healthy.
 Stream& find_current_stream(cudaStream_t handle);
 
-/// Queues `run` on the stream, and counts the current call as landing there.
+/// Queues `run` on the stream, or adds it to its capture, and counts the current call as landing
+/// there.
 void enqueue(cudaStream_t handle, Operands operands, std::function<void()> run);
 
 Mark end_of(Stream& stream);

@@ -14,8 +14,6 @@ CUcontext context_of(int device) {
   return device == no_device ? nullptr : reinterpret_cast<CUcontext>(&machine().devices[device]);
 }
 
-CUresult to_result(const Failure& failure) { return static_cast<CUresult>(failure.error); }
-
 CUresult get_current(CUcontext* context) {
   const auto body = [&] { out(context) = context_of(this_thread().device); };
   return call("cuCtxGetCurrent", fault::never, body, to_result);
@@ -36,11 +34,11 @@ CUresult set_current(CUcontext context) {
   return call("cuCtxSetCurrent", fault::never, body, to_result);
 }
 
-void* entry_point(std::string_view symbol) {
+void* entry_point(std::string_view symbol, unsigned version) {
   if (symbol == "cuCtxGetCurrent") return reinterpret_cast<void*>(get_current);
   if (symbol == "cuCtxSetCurrent") return reinterpret_cast<void*>(set_current);
   if (symbol == "cuLaunchKernel") return reinterpret_cast<void*>(launch_by_driver);
-  return nullptr;
+  return module_entry_point(symbol, version);
 }
 
 }  // namespace
@@ -65,7 +63,7 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* symbol, void** function
     require_driver();
     require(symbol != nullptr, "the symbol is null");
     require(version >= 4000 && version <= CUDART_VERSION, "the driver has no such version");
-    out(function) = entry_point(symbol);
+    out(function) = entry_point(symbol, version);
     if (result)
       *result = *function ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
   });

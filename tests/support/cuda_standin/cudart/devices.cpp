@@ -2,6 +2,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "core/kernel.hpp"
 #include "cudart/runtime_call.hpp"
 
 using namespace cuda_standin;
@@ -15,8 +16,8 @@ cudaDeviceProp properties_of(int device) {
   std::memcpy(p.uuid.bytes, "SIMULATED-GPU-0", sizeof p.uuid.bytes);
   p.uuid.bytes[15] = static_cast<char>(device + 1);
   p.totalGlobalMem = machine().settings.device_bytes;
-  p.major = 9;
-  p.minor = 0;
+  p.major = architecture / 10;
+  p.minor = architecture % 10;
   p.multiProcessorCount = 2;
   p.pciBusID = 0x10 + device;
   p.warpSize = 32;
@@ -27,7 +28,8 @@ cudaDeviceProp properties_of(int device) {
   p.maxThreadsPerMultiProcessor = 2048;
   p.maxBlocksPerMultiProcessor = 32;
   p.regsPerBlock = p.regsPerMultiprocessor = 65536;
-  p.sharedMemPerBlock = 48 << 10;
+  p.sharedMemPerBlock = default_shared_bytes;
+  p.sharedMemPerBlockOptin = max_shared_bytes;
   p.l2CacheSize = 1 << 20;
   p.memoryBusWidth = 256;
   p.asyncEngineCount = 2;
@@ -95,7 +97,7 @@ cudaError_t cudaDriverGetVersion(int* version) {
       case MachineState::no_driver:
       case MachineState::stub_driver: out(version) = 0; break;
       case MachineState::old_driver: out(version) = (CUDART_VERSION / 1000 - 1) * 1000 + 40; break;
-      default: out(version) = CUDART_VERSION;
+      default: out(version) = CUDART_VERSION + 20;  // A driver may be newer than the runtime.
     }
   });
 }

@@ -45,6 +45,10 @@ Description describe(cudaError_t error) {
     DESCRIBE(cudaErrorMisalignedAddress, "misaligned address");
     DESCRIBE(cudaErrorLaunchFailure, "unspecified launch failure");
     DESCRIBE(cudaErrorNotSupported, "operation not supported");
+    DESCRIBE(cudaErrorIllegalState, "the operation cannot be performed in the present state");
+    DESCRIBE(cudaErrorStreamCaptureUnsupported, "operation not permitted when stream is capturing");
+    DESCRIBE(cudaErrorStreamCaptureInvalidated,
+             "operation failed due to a previous error during capture");
     DESCRIBE(cudaErrorUnknown, "unknown error");
     default: return {"unrecognized error code", "unrecognized error code"};
   }

@@ -10,16 +10,9 @@ using namespace cuda_standin;
 
 namespace {
 
-constexpr std::uint32_t fatbin_magic = 0xBA55ED50;
-
 struct Library : Object {
   static constexpr Kind kind = Kind::library;
   std::map<const KernelCode*, cudaKernel_t> kernels;
-};
-
-struct Kernel : Object {
-  static constexpr Kind kind = Kind::kernel;
-  const KernelCode* code = nullptr;
 };
 
 bool within(dim3 size, dim3 limit) {
@@ -27,7 +20,8 @@ bool within(dim3 size, dim3 limit) {
          size.z <= limit.z;
 }
 
-void check_shape(const KernelCode& code, dim3 grid, dim3 block, size_t shared_bytes) {
+void check_shape(const Kernel& kernel, dim3 grid, dim3 block, size_t shared_bytes) {
+  const KernelCode& code = *kernel.code;
   const auto reject = [&](const char* problem) {
     violate(std::string(problem) + " for kernel " + code.name, cudaErrorInvalidConfiguration);
   };
@@ -36,23 +30,35 @@ void check_shape(const KernelCode& code, dim3 grid, dim3 block, size_t shared_by
       block.x * block.y * block.z > std::min(code.max_threads, max_block_threads)) {
     reject("the block is empty or too large");
   }
-  if (shared_bytes > 48 << 10) reject("there is not that much shared memory");
+  if (shared_bytes > kernel.dynamic_shared_limit()) reject("there is not that much shared memory");
 }
 
 void launch(const void* kernel, dim3 grid, dim3 block, void** arguments, size_t shared_bytes,
             cudaStream_t stream) {
   Operands operands(find_current_stream(stream).device);
-  const KernelCode& code = *find<Kernel>(kernel).code;
-  check_shape(code, grid, block, shared_bytes);
-  require(arguments && arguments[0], "the kernel's argument is missing");
+  const Kernel& found = find<Kernel>(kernel);
+  const KernelCode& code = *found.code;
+  const bool is_of_module = found.device != no_device;
+  if (is_of_module) require_current(found.device, "function");
+  check_shape(found, grid, block, shared_bytes);
   const auto argument = std::make_shared<KernelArgument>();
-  std::memcpy(argument->bytes, arguments[0], code.argument_bytes);
-  for (size_t at = 0; at + sizeof(void*) <= code.argument_bytes; at += sizeof(void*)) {
+  size_t argument_bytes = 0;
+  for (size_t i = 0; i < code.parameter_count; ++i) {
+    require(arguments && arguments[i], "an argument of the kernel is missing");
+    const auto [offset, bytes] = code.parameters[i];
+    std::memcpy(argument->bytes + offset, arguments[i], bytes);
+    argument_bytes = offset + bytes;
+  }
+  for (size_t at = 0; at + sizeof(void*) <= argument_bytes; at += sizeof(void*)) {
     const void* word;
     std::memcpy(&word, argument->bytes + at, sizeof word);
     operands.add_if_pointer(word, code.name, at);
   }
-  enqueue(stream, std::move(operands), [=, &code] { run_grid(code, grid, block, *argument); });
+  enqueue(stream, std::move(operands), [=, &code] {
+    if (is_of_module && !machine().objects.contains(kernel))
+      violate(std::string("the module of ") + code.name + " was unloaded", cudaErrorLaunchFailure);
+    run_grid(code, grid, block, *argument);
+  });
 }
 
 }  // namespace
@@ -67,8 +73,7 @@ CUresult cuda_standin::launch_by_driver(CUfunction kernel, unsigned grid_x, unsi
     launch(kernel, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, arguments, shared_bytes,
            stream);
   };
-  return call("cuLaunchKernel", fault::launching, body,
-              [](const Failure& failure) { return static_cast<CUresult>(failure.error); });
+  return call("cuLaunchKernel", fault::launching, body, to_result);
 }
 
 extern "C" {

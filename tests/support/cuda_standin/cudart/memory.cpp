@@ -110,6 +110,7 @@ cudaError_t cudaMemcpyPeerAsync(void* dst, int dst_device, const void* src, int 
                                 size_t size, cudaStream_t stream) {
   return runtime_call(__func__, fault::plain, [&] {
     Operands operands(require_healthy(find_stream(stream).device));
+    forbid_in_capture(find_stream(stream));
     for (const int device : {dst_device, src_device}) {
       device_at(device);
       require_healthy(device);

@@ -18,11 +18,19 @@ struct Event : Object {
   Mark mark;  ///< Has no stream until the event is recorded.
   std::shared_ptr<Clock::time_point> time;
   int queries = 0;
+  bool is_captured = false;
 };
 
 Event& find_event(cudaEvent_t handle) {
   current_device();
   return find<Event>(handle);
+}
+
+/// An event that was last recorded in a capture stands for no work that runs.
+Event& find_real_event(cudaEvent_t handle) {
+  Event& event = find_event(handle);
+  if (event.is_captured) violate("the event was recorded in a capture", cudaErrorCapturedEvent);
+  return event;
 }
 
 void wait_for(const Mark& mark, int device) {
@@ -34,8 +42,7 @@ void wait_for(const Mark& mark, int device) {
 /// its caller may take the error to mean that the work is over.
 void query(const Mark& mark, int device, int& queries) {
   require_healthy(device);
-  const bool injected = machine().history.fallible_calls == machine().settings.call_to_fail;
-  if (mark.stream && !mark.passed() && !injected && ++queries < queries_until_done) {
+  if (mark.stream && !mark.passed() && !is_injected() && ++queries < queries_until_done) {
     throw Failure{cudaErrorNotReady};
   }
   queries = 0;
@@ -57,6 +64,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return runtime_call(__func__, fault::destroying, [&] {
     current_device();
+    forbid_in_capture(find<Stream>(stream));
     destroy(Kind::stream, stream);
   });
 }
@@ -68,7 +76,8 @@ cudaError_t cudaStreamGetDevice(cudaStream_t stream, int* device) {
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t handle, unsigned flags) {
   return runtime_call(__func__, fault::plain, [&] {
     const int device = find_stream(stream).device;
-    const Event& event = find_event(handle);
+    forbid_in_capture(find_stream(stream), cudaErrorStreamCaptureIsolation);
+    const Event& event = find_real_event(handle);
     require(flags == cudaEventWaitDefault, "the flags must be 0 outside a capture");
     require_healthy(device);
     require_healthy(event.device);
@@ -80,6 +89,7 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t handle, unsigne
 cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
   return runtime_call(__func__, fault::waiting, [&] {
     Stream& stream = find_stream(handle);
+    forbid_in_capture(stream);
     wait_for(end_of(stream), stream.device);
   });
 }
@@ -87,12 +97,14 @@ cudaError_t cudaStreamSynchronize(cudaStream_t handle) {
 cudaError_t cudaStreamQuery(cudaStream_t handle) {
   return runtime_call(__func__, fault::waiting, [&] {
     Stream& stream = find_stream(handle);
+    forbid_in_capture(stream);
     query(end_of(stream), stream.device, stream.queries);
   });
 }
 
 cudaError_t cudaDeviceSynchronize() {
   return runtime_call(__func__, fault::waiting, [&] {
+    forbid_in_capture_on(current_device());
     finish_device(current_device());
     require_healthy(current_device());
   });
@@ -118,6 +130,8 @@ cudaError_t cudaEventRecord(cudaEvent_t handle, cudaStream_t stream) {
     Event& event = find_event(handle);
     require_current(event.device, "event");
     Stream& target = find_current_stream(stream);
+    event.is_captured = capture_of(target) != nullptr;
+    if (event.is_captured) return;
     event.time = std::make_shared<Clock::time_point>();
     enqueue(stream, Operands(event.device), [time = event.time] { *time = Clock::now(); });
     event.mark = end_of(target);
@@ -127,22 +141,22 @@ cudaError_t cudaEventRecord(cudaEvent_t handle, cudaStream_t stream) {
 
 cudaError_t cudaEventQuery(cudaEvent_t handle) {
   return runtime_call(__func__, fault::waiting, [&] {
-    Event& event = find_event(handle);
+    Event& event = find_real_event(handle);
     query(event.mark, event.device, event.queries);
   });
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t handle) {
   return runtime_call(__func__, fault::waiting, [&] {
-    const Event& event = find_event(handle);
+    const Event& event = find_real_event(handle);
     wait_for(event.mark, event.device);
   });
 }
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
   return runtime_call(__func__, fault::plain, [&] {
-    const Event& from = find_event(start);
-    const Event& to = find_event(end);
+    const Event& from = find_real_event(start);
+    const Event& to = find_real_event(end);
     if (from.device != to.device || !from.timed || !to.timed || !from.time || !to.time) {
       violate("both events must be of one device, have timing on, and be recorded",
               cudaErrorInvalidResourceHandle);

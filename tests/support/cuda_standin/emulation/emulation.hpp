@@ -9,10 +9,8 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include <type_traits>
-
-#include "core/kernel.hpp"
 #include "emulation/intrinsics.hpp"
+#include "emulation/signature.hpp"
 
 #undef __global__
 #undef __shared__
@@ -40,19 +38,3 @@
 #define __shared__ CUDA_STANDIN_MARK(__COUNTER__)
 #define __launch_bounds__(...)
 #endif
-
-namespace cuda_standin {
-
-template <class Params>
-Params parameter_of(void (*kernel)(Params));
-
-template <auto kernel>
-bool register_function(const char* name, unsigned max_threads) {
-  using Params = decltype(parameter_of(kernel));
-  static_assert(std::is_trivially_copyable_v<Params>, "a kernel takes one plain struct by value");
-  static_assert(sizeof(Params) <= max_argument_bytes && alignof(Params) <= alignof(KernelArgument));
-  return register_kernel({name, sizeof(Params), max_threads,
-                          [](const void* p) { kernel(*static_cast<const Params*>(p)); }});
-}
-
-}  // namespace cuda_standin

@@ -14,14 +14,15 @@ foreach(kernel IN LISTS kernels)
   endif()
   if(NOT kernel MATCHES "^cuda_standin_kernel ([0-9]+) +void +([A-Za-z0-9_]+) ?(\\(.*\\))")
     message(FATAL_ERROR "${SOURCE}: a kernel must read `extern \"C\" __global__ void "
-                        "NAME(const Params p)`, but one reads: ${kernel}")
+                        "NAME(PARAMETERS)`, but one reads: ${kernel}")
   endif()
   set(number "${CMAKE_MATCH_1}")
   set(name "${CMAKE_MATCH_2}")
   string(APPEND macros
     "#define CUDA_STANDIN_MARK_${number} void ${name}${CMAKE_MATCH_3}; "
     "[[maybe_unused]] static const bool cuda_standin_registered_${number} = "
-    "::cuda_standin::register_function<${name}>(\"${name}\", ${threads}); extern \"C\"\n")
+    "::cuda_standin::register_kernel("
+    "::cuda_standin::code_of<${name}>(\"${name}\", ${threads})); extern \"C\"\n")
 endforeach()
 
 # Blocks run one at a time, so a static variable serves as shared memory.

@@ -1,8 +1,10 @@
-/// Controls the test-only stand-ins for the CUDA runtime, cuBLAS, cuDNN and cuRAND.
+/// Controls the test-only stand-ins for the CUDA runtime, cuBLAS, cuDNN, cuRAND and NVRTC.
 ///
 /// The simulated machine has three devices of 1 GiB; only 0 and 1 can be peers. Queued work runs
 /// when something waits for it, or at the third query of an event or stream. New memory is NaN.
 /// A call that breaks a rule fails and is logged as a violation.
+///
+/// NVRTC is the real one, which needs no GPU. What runs is a build of the same source for the host.
 ///
 /// These variables are read at first use and by `reset`:
 ///   CUDA_STANDIN_LOG         a file to which each violation is appended, one a line
@@ -40,9 +42,11 @@ struct LiveCounts {
   int pinned_allocations = 0;
   int streams = 0;
   int events = 0;
-  int handles = 0;  ///< Of cuBLAS and cuDNN.
+  int handles = 0;  ///< Of cuBLAS, cuDNN and NVRTC.
   int generators = 0;
   int descriptors = 0;
+  int modules = 0;
+  int graphs = 0;  ///< Executable or not.
 
   bool operator==(const LiveCounts&) const = default;
 };
@@ -62,12 +66,18 @@ LiveCounts live();
 
 void set_machine(MachineState state);
 
+/// Makes NVRTC an old one, which knows no architecture past `newest`, such as 80.
+void limit_nvrtc(int newest);
+
 void sabotage(Sabotage bug, bool on = true);
 
 /// Makes the `n`th fallible call from now (1 is the next, 0 is none) fail once, with an error that
 /// is not sticky. A call that only destroys or waits does its job before it fails. Versions, error
 /// strings, the last error, cuCtxGetCurrent and cuCtxSetCurrent are not fallible.
 void fail_call(std::size_t n);
+
+/// The same for the next call of that name.
+void fail_next(std::string_view name);
 
 /// How many fallible calls were made since `fail_call` or `reset`.
 std::size_t fallible_calls();

@@ -61,7 +61,7 @@ TEST_F(Standin, BrokenMachinesFailAsRealOnesDo) {
   };
   EXPECT_EQ(probe(MachineState::no_driver), std::tuple(35, -1, 0));
   EXPECT_EQ(probe(MachineState::stub_driver), std::tuple(34, -1, 0));
-  EXPECT_EQ(probe(MachineState::no_device), std::tuple(100, 0, CUDART_VERSION));
+  EXPECT_EQ(probe(MachineState::no_device), std::tuple(100, 0, CUDART_VERSION + 20));
   const auto [error, count, version] = probe(MachineState::old_driver);
   EXPECT_EQ(error, 35);
   EXPECT_TRUE(version > 0 && version < CUDART_VERSION);
