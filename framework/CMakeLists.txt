@@ -1,5 +1,6 @@
 find_package(Threads REQUIRED)
 find_package(Boost 1.74 REQUIRED CONFIG)
+find_package(nlohmann_json REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(tomlplusplus REQUIRED)
 
@@ -15,7 +16,7 @@ add_library(backplane_loading OBJECT
   src/registry/plugin.cpp)
 target_compile_features(backplane_loading PUBLIC cxx_std_20)
 target_include_directories(backplane_loading PUBLIC include src)
-# Boost, spdlog and toml++ are compiled in from their headers, and the version script hides them:
+# Boost, spdlog, toml++ and the JSON library are compiled in from their headers, and the version script hides them:
 # a host may use other versions, or have none.
 target_include_directories(backplane_loading SYSTEM PRIVATE
   $<TARGET_PROPERTY:spdlog::spdlog,INTERFACE_INCLUDE_DIRECTORIES>)
@@ -37,6 +38,11 @@ add_library(backplane SHARED
   src/config/source_text.cpp
   src/config/toml_reader.cpp
   src/core/object.cpp
+  src/debug/clock.cpp
+  src/debug/overrun.cpp
+  src/debug/trace_file.cpp
+  src/debug/tracer.cpp
+  src/debug/validator.cpp
   src/device/current.cpp
   src/device/device.cpp
   src/device/device_state.cpp
@@ -63,6 +69,7 @@ add_library(backplane SHARED
   src/ops/vendor_op.cpp
   src/registry/backend_options.cpp
   src/registry/catalog.cpp
+  src/registry/debug_settings.cpp
   src/registry/discovery.cpp
   src/registry/probe.cpp
   src/registry/registry.cpp
@@ -87,6 +94,7 @@ target_include_directories(backplane
   PRIVATE src)
 
 target_include_directories(backplane SYSTEM PRIVATE
+  $<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>
   $<TARGET_PROPERTY:tomlplusplus::tomlplusplus,INTERFACE_INCLUDE_DIRECTORIES>)
 add_dependencies(backplane backplane_probe)
 target_link_libraries(backplane PRIVATE Boost::headers Threads::Threads ${CMAKE_DL_LIBS})
@@ -106,7 +114,7 @@ set_target_properties(backplane PROPERTIES
   # These sources are small and share their headers, so batches compile several times faster.
   UNITY_BUILD ${BACKPLANE_UNITY_BUILD}
   UNITY_BUILD_BATCH_SIZE 11)
-set_source_files_properties(src/config/toml_reader.cpp src/core/log.cpp PROPERTIES
+set_source_files_properties(src/config/toml_reader.cpp src/core/log.cpp src/debug/trace_file.cpp PROPERTIES
   SKIP_UNITY_BUILD_INCLUSION ON)
 
 install(TARGETS backplane EXPORT BackplaneTargets)

@@ -1,8 +1,9 @@
 find_package(GTest REQUIRED CONFIG)
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
+find_package(nlohmann_json REQUIRED)
 include(GoogleTest)
 
-add_library(test_support STATIC support/helpers.cpp)
+add_library(test_support STATIC support/helpers.cpp support/random_programs.cpp)
 target_include_directories(test_support PUBLIC support)
 target_link_libraries(test_support PUBLIC backplane_conformance GTest::gmock)
 backplane_compile_quickly(test_support)
@@ -63,8 +64,11 @@ add_test_program(backplane_tests
   framework/ops_test.cpp
   framework/porting_test.cpp
   framework/probe_test.cpp
+  framework/property_test.cpp
   framework/selection_test.cpp
   framework/stream_test.cpp
+  framework/tracer_test.cpp
+  framework/validator_test.cpp
   plugins/cpu/cpu_test.cpp
   sdk/conformance_test.cpp
   sdk/op_test.cpp
@@ -72,7 +76,7 @@ add_test_program(backplane_tests
 target_include_directories(backplane_tests PRIVATE ${PROJECT_SOURCE_DIR}/plugins/cpu)
 target_compile_definitions(backplane_tests PRIVATE
   BACKPLANE_TEST_PLUGIN_DIR="${BACKPLANE_TEST_PLUGIN_DIR}")
-target_link_libraries(backplane_tests PRIVATE toy_backend)
+target_link_libraries(backplane_tests PRIVATE toy_backend nlohmann_json::nlohmann_json)
 add_dependencies(backplane_tests test_plugins)
 discover_tests(backplane_tests)
 

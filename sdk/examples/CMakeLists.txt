@@ -10,6 +10,7 @@ function(add_example name source)
 endfunction()
 
 add_example(hello hello.cpp)
+add_example(race race.cpp)
 add_example(custom_op custom_op.cpp)
 add_example(optics optics.cpp CLI11::CLI11 nlohmann_json::nlohmann_json)
 

@@ -95,6 +95,7 @@ TEST_F(Probe, TrustedAndOwnPluginsSkipItAndOthersHaveItOnce) {
 }
 
 TEST_F(Probe, WorksInAHostThatIgnoresSigchldOrHasClosedItsStandardStreams) {
+  GTEST_FLAG_SET(death_test_style, "fast");  // The child uses this test's folder.
   const auto answers = [&] {
     const bool is_right = reason("calm").empty() &&
                           reason("load_exit").find("exit(0)") != std::string::npos &&

@@ -5,7 +5,7 @@ import struct
 import unittest
 from pathlib import Path
 
-from programs import BUILD, CLIPPED, ProgramTest
+from programs import BUILD, CLIPPED, SOURCE, ProgramTest
 
 FASHION = BUILD / "bin/backplane-fashion"
 
@@ -44,6 +44,41 @@ class ExamplesTest(ProgramTest):
             for run in (plain, replayed):
                 run["epochs"] = [(one["loss"], one["test_accuracy"]) for one in run["epochs"]]
             self.assertEqual(plain, replayed)
+
+    def test_the_validator_finds_nothing_in_the_examples(self):
+        fashion = (FASHION, "--data", self.write_dataset(200), "--epochs", 1, "--model")
+        for device in ("cpu", "toy"):
+            for command in (
+                [BUILD / "bin/backplane-hello"],
+                [BUILD / "bin/backplane-race", "--mended"],
+                [BUILD / "bin/backplane-custom-op"],
+                [
+                    BUILD / "bin/backplane-optics",
+                    "--slopes=99",
+                    "--actuators=9",
+                    "--frames=3",
+                    "toy",
+                    "cpu",
+                ],
+                [*fashion, "mlp", "--graph"],
+                [*fashion, "cnn"],
+            ):
+                self.run_program(
+                    *command,
+                    BACKPLANE_VALIDATE=1,
+                    BACKPLANE_DEVICE=device,
+                    BACKPLANE_PLUGIN_PATH=BUILD / "tests/plugins",
+                )
+
+    def test_the_race_of_the_manual_gets_the_report_that_the_manual_shows(self):
+        report = self.run_program(
+            BUILD / "bin/backplane-race", status=1, BACKPLANE_VALIDATE=1
+        ).stderr
+        manual = (SOURCE / "docs/debugging.md").read_text()
+        self.assertIn(" ".join(report.split()), " ".join(manual.split()))
+        self.assertEqual(
+            self.run_program(BUILD / "bin/backplane-race", "--mended").stdout, "50176\n"
+        )
 
     def test_a_hosts_op_runs_on_the_cpu_and_by_fallback_elsewhere(self):
         result = self.run_program(

@@ -7,3 +7,4 @@
 #include <backplane/named_op.hpp>
 #include <backplane/ops.hpp>
 #include <backplane/registry.hpp>
+#include <backplane/trace_range.hpp>

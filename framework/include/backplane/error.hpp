@@ -19,6 +19,7 @@ enum class ErrorCode : std::int32_t {
   device_lost = BP_DEVICE_LOST,            ///< The device does no more work in this process.
   invalid_config = 100,                    ///< A config file, selector or option is wrong.
   forked = 101,                            ///< The handle belongs to the parent process.
+  validation = 102,                        ///< The validator has found a bug in the host.
 };
 
 /// What Backplane throws. Header-only, so that plugins can throw it too.

@@ -84,6 +84,11 @@ class Entry {
     return result;
   }
 
+  bool boolean() const {
+    if (!node_.is_boolean()) expected("true or false");
+    return node_.as_boolean()->get();
+  }
+
   std::int64_t whole_number() const {
     if (!node_.is_integer()) expected("a whole number");
     if (node_.as_integer()->get() < 0) reject(quote(path_), " must not be negative");
@@ -121,7 +126,7 @@ class Entry {
     return name;
   }
 
-  std::string folder(const std::string& text) const {
+  std::string path(const std::string& text) const {
     if (text.empty())
       reject(quote(path_), " has an empty path; write \".\" for this file's folder");
     const auto home = environment("HOME");
@@ -174,7 +179,7 @@ Value read_plugins_key(const Entry& entry) {
   if (entry.key() == "probe_timeout") return entry.seconds();
   Strings values = entry.strings();
   for (std::string& value : values) {
-    value = entry.key() == "paths" ? entry.folder(value) : entry.backend_name(value);
+    value = entry.key() == "paths" ? entry.path(value) : entry.backend_name(value);
   }
   return values;
 }
@@ -201,6 +206,10 @@ void read_section(const Entry& section, Settings& settings) {
     set("", section, section.whole_number());
   } else if (key == "op_fallback") {
     set("", section, read_fallback(section));
+  } else if (key == "validate") {
+    set("", section, section.boolean());
+  } else if (key == "trace") {
+    set("", section, section.string().empty() ? "" : section.path(section.string()));
   } else if (key == "require") {
     for (const Entry& entry : section.children({"min_memory", "name", "uuid"})) {
       set("require.", entry,
@@ -238,8 +247,8 @@ toml::table parse(std::string_view text, const std::string& name) {
 
 ConfigData read_toml(std::string_view text, const fs::path& file) {
   const toml::table root = parse(text, escape(file.native()));
-  const Strings profile_keys{"device",  "seed",    "op_fallback", "require",
-                             "plugins", "backend", "arena"};
+  const Strings profile_keys{"device",  "seed",    "op_fallback", "validate", "trace",
+                             "require", "plugins", "backend",     "arena"};
   Strings top_keys = profile_keys;
   top_keys.emplace_back("profile");
 

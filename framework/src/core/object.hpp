@@ -75,9 +75,14 @@ struct Access {
   template <class H>
   static H handle(Object& object) {
     H result;
-    intrusive_ptr_add_ref(&object);
-    static_cast<Handle<H>&>(result).object_ = &object;
+    attach<H>(result, object);
     return result;
+  }
+  /// The handle is empty.
+  template <class H>
+  static void attach(Handle<H>& handle, Object& object) noexcept {
+    intrusive_ptr_add_ref(&object);
+    handle.object_ = &object;
   }
 };
 

@@ -3,6 +3,8 @@
 #include <random>
 
 #include "core/text.hpp"
+#include "debug/clock.hpp"
+#include "debug/tracer.hpp"
 #include "device/host_allocator.hpp"
 #include "device/open_devices.hpp"
 #include "memory/arena_state.hpp"
@@ -24,6 +26,7 @@ DeviceState::DeviceState(DevicePlan plan)
       serial_(next_device_serial++),
       context_(*plan_.table, plan_.option.index, plan_.info, plan_.option_values),
       fences_(context_),
+      tracer_(plan_.trace != nullptr ? std::make_unique<Tracer>(*plan_.trace, *this) : nullptr),
       memory_(device_source()),
       host_memory_(host_source()),
       plans_(std::make_unique<PlanCache>()),
@@ -32,6 +35,7 @@ DeviceState::DeviceState(DevicePlan plan)
       label_(id_) {
   const auto option = plan_.option.options.find("tensor_cores");
   tensor_cores = option != plan_.option.options.end() && option->second == "true";
+  if (plan_.validate) Order::start();
   add_open_device(*this);
 }
 
@@ -48,6 +52,7 @@ DeviceState::~DeviceState() {
   modules_.reset();
   memory_.trim(true);
   host_memory_.trim(true);
+  if (tracer_) tracer_->close();
   streams_.clear();
   for (const auto* queues : {&queues_, &wrapped_queues_}) {
     for (const Queue& queue : *queues) context_.queue_destroy(queue.handle);
@@ -77,7 +82,8 @@ Allocator::Source DeviceState::device_source() {
           .splits_blocks = info().splits_blocks,
           .max_allocation = info().max_allocation,
           .total = info().memory_total,
-          .limit = plan_.option.memory_limit};
+          .limit = plan_.option.memory_limit,
+          .tracer = tracer_.get()};
 }
 
 Allocator::Source DeviceState::host_source() {
@@ -104,9 +110,9 @@ Queue* DeviceState::next_queue() {
   return &queues_.back();
 }
 
-StreamState& DeviceState::add_stream(const std::string& name, Queue* queue, bool is_direct) {
+StreamState& DeviceState::add_stream(std::optional<int> index, Queue* queue, bool is_direct) {
   return *streams_.emplace_back(std::make_unique<StreamState>(
-      *this, cat(id_, " ", name), static_cast<int>(streams_.size()), queue, is_direct));
+      *this, index, static_cast<int>(streams_.size()), queue, is_direct));
 }
 
 StreamState& DeviceState::stream(int index) {
@@ -118,7 +124,7 @@ StreamState& DeviceState::stream(int index) {
   StreamState*& stream = numbered_streams_[index];
   if (stream == nullptr) {
     check_stream_limit();
-    stream = &add_stream(cat("stream ", index), next_queue(), context_.has_queues() || index == 0);
+    stream = &add_stream(index, next_queue(), context_.has_queues() || index == 0);
   }
   return *stream;
 }
@@ -130,7 +136,7 @@ StreamState& DeviceState::wrap_stream(void* native) {
   check_stream_limit();
   bp_queue handle = context_.queue_import(native);
   wrapped_queues_.emplace_back().handle = handle;
-  StreamState& stream = add_stream("wrapped stream", &wrapped_queues_.back(), true);
+  StreamState& stream = add_stream(std::nullopt, &wrapped_queues_.back(), true);
   stream.enter_native({});
   return *(wrapped_streams_[native] = &stream);
 }
@@ -198,6 +204,7 @@ std::string DeviceState::label() {
 void DeviceState::set_label(std::string_view label) {
   const std::lock_guard lock(mutex_);
   label_ = label;
+  if (tracer_) tracer_->note_label(label);
 }
 
 void DeviceState::set_allocator(std::unique_ptr<HostAllocator> allocator) {

@@ -14,6 +14,8 @@ struct ArenaState;
 class HostAllocator;
 class ModuleCache;
 class PlanCache;
+class TraceFile;
+class Tracer;
 
 enum class FallbackPolicy { allow, warn, error };
 
@@ -24,6 +26,8 @@ struct DevicePlan {
   DeviceOption option;                     ///< With the values in effect.
   std::vector<std::string> option_values;  ///< In the order of the table's options.
   FallbackPolicy fallback = FallbackPolicy::warn;
+  bool validate = false;
+  TraceFile* trace = nullptr;
   std::map<std::string, std::uint64_t> arena_sizes;
   std::function<Device()> open_cpu;  ///< Empty for the CPU backend itself.
   /// A backend's version of a host's op; null if there is none.
@@ -48,6 +52,10 @@ class DeviceState final : public Object {
   Allocator& host_memory() { return host_memory_; }
   PlanCache& plans() { return *plans_; }
   ModuleCache& modules() { return *modules_; }
+  bool validates() const { return plan_.validate; }
+  /// Null unless it is traced.
+  Tracer* tracer() { return tracer_.get(); }
+  bool is_host_memory(const Block& block) const { return block.allocator == &host_memory_; }
 
   StreamState& stream(int index);
   StreamState& wrap_stream(void* native);
@@ -90,7 +98,7 @@ class DeviceState final : public Object {
   void dispose() noexcept override;
   Allocator::Source device_source();
   Allocator::Source host_source();
-  StreamState& add_stream(const std::string& name, Queue* queue, bool is_direct);
+  StreamState& add_stream(std::optional<int> index, Queue* queue, bool is_direct);
   void check_stream_limit() const;
   Queue* next_queue();
 
@@ -99,6 +107,7 @@ class DeviceState final : public Object {
   const std::uint64_t serial_;
   PluginContext context_;
   FencePool fences_;
+  std::unique_ptr<Tracer> tracer_;
   std::unique_ptr<HostAllocator> owned_allocator_;
   std::atomic<HostAllocator*> host_allocator_{nullptr};
   Allocator memory_;

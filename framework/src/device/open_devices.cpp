@@ -1,5 +1,6 @@
 #include "device/open_devices.hpp"
 
+#include "debug/tracer.hpp"
 #include "device/device_state.hpp"
 
 namespace backplane::detail {
@@ -16,6 +17,7 @@ void settle_streams() {
   auto patience = std::chrono::steady_clock::now() + exit_patience;
   for (const Ref<DeviceState>& device : open_devices()) {
     for (StreamState* stream : device->streams()) stream->settle_for_exit(patience);
+    if (Tracer* tracer = device->tracer()) tracer->flush();
   }
 }
 

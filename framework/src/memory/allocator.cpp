@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/text.hpp"
+#include "debug/tracer.hpp"
 #include "stream/stream_state.hpp"
 
 namespace backplane::detail {
@@ -28,6 +29,10 @@ bool drop_ended_uses(Block& block) {
 }
 
 }  // namespace
+
+void Allocator::trace() const {
+  if (source_.tracer != nullptr) source_.tracer->note_memory(stats_);
+}
 
 Ref<Block> Allocator::allocate(std::uint64_t bytes, StreamState* stream) {
   if (bytes > largest_request) report_out_of_memory(bytes, "no device has that much");
@@ -120,6 +125,7 @@ Block* Allocator::hand_out(Block& block, std::uint64_t size, StreamState* stream
   stats_.live += block.size;
   stats_.peak_live = std::max(stats_.peak_live, stats_.live);
   ++stats_.allocations;
+  trace();
   return &block;
 }
 
@@ -135,6 +141,7 @@ Ref<Block> Allocator::wrap(Address address, std::uint64_t bytes, std::shared_ptr
 }
 
 void Allocator::take_back(Block& block) noexcept {
+  block.shadow = nullptr;
   if (block.home_ticket == until_freed) block.home_ticket = block.home->ticket_for_native_work();
   for (Block::Use& use : block.others) {
     if (use.ticket == until_freed) use.ticket = use.stream->ticket_for_native_work();
@@ -149,6 +156,7 @@ void Allocator::take_back(Block& block) noexcept {
     ++wrapped_set_aside_;
   } else {
     stats_.live -= block.size;
+    trace();
   }
   if (in_use_elsewhere) {
     set_aside_.push_back(&block);
@@ -203,6 +211,7 @@ void Allocator::release_idle() {
   std::unique_lock lock(mutex_);
   const std::vector<Block*> idle = cache_.take_whole();
   for (const Block* block : idle) stats_.reserved -= block->size;
+  trace();
   lock.unlock();
   for (const Block* block : idle) {
     source_.deallocate(block->address.memory);

@@ -12,6 +12,8 @@
 
 namespace backplane::detail {
 
+class Tracer;
+
 /// The caching, stream-ordered allocator of one kind of memory. Any thread may use it.
 ///
 /// A freed block that only its own stream still uses can be reused there at once. One that another
@@ -30,6 +32,7 @@ class Allocator {
     std::uint64_t max_allocation = 0;  ///< 0 if there is none.
     std::uint64_t total = 0;           ///< 0 if unknown.
     std::optional<std::uint64_t> limit{};
+    Tracer* tracer = nullptr;  ///< Is told of each change.
   };
 
   explicit Allocator(Source source) : source_(std::move(source)) {}
@@ -57,6 +60,8 @@ class Allocator {
                   std::string& refusal);
   Block* hand_out(Block& block, std::uint64_t size, StreamState* stream);
   std::vector<Block::Use> pending_uses();
+  /// The lock is held.
+  void trace() const;
   void release_idle();
   [[noreturn]] void report_out_of_memory(std::uint64_t bytes, const std::string& cause) const;
 

@@ -2,6 +2,7 @@
 #include <backplane/arena.hpp>
 
 #include "core/checked.hpp"
+#include "debug/validator.hpp"
 #include "memory/arena_state.hpp"
 #include "memory/buffer_state.hpp"
 
@@ -37,6 +38,13 @@ detail::Ref<detail::Block> new_block(ArenaState& arena, std::uint64_t size) {
   return device.memory().allocate(size, home);
 }
 
+void move_back(ArenaState& arena, const ArenaState::Position& to) {
+  arena.position = to;
+  for (auto& leases = arena.leases; !leases.empty() && leases.back()->start >= to.used;
+       leases.pop_back())
+    leases.back()->is_over = true;
+}
+
 /// The arena's lock is held.
 auto find_mark(ArenaState& arena, std::uint64_t arena_id, std::uint64_t serial) {
   if (arena_id != arena.id)
@@ -66,7 +74,9 @@ Buffer Arena::allocate(std::uint64_t bytes) const {
   ArenaState& arena = state_of(*this);
   if (bytes == 0) return detail::BufferState::make<Buffer>(arena.device, nullptr, 0, 0);
   const DeviceInfo& info = arena.device.info();
-  const std::uint64_t size = detail::round_up(bytes, info.alignment);
+  const bool validates = arena.device.validates();
+  const std::uint64_t size = detail::round_up(
+      detail::checked_add(bytes, validates ? detail::guard_bytes : 0), info.alignment);
   const std::lock_guard lock(arena.mutex);
   auto& blocks = arena.blocks;
   ArenaState::Position at = arena.position;
@@ -88,7 +98,13 @@ Buffer Arena::allocate(std::uint64_t bytes) const {
     }
   }
   arena.position = {at.block, at.offset + size, at.used + size};
-  return detail::BufferState::make<Buffer>(arena.device, blocks[at.block], at.offset, bytes);
+  auto buffer = detail::BufferState::make<Buffer>(arena.device, blocks[at.block], at.offset, bytes);
+  if (validates) {
+    detail::note_allocation(*blocks[at.block], at.offset, bytes);
+    detail::state_of(buffer).lease =
+        arena.leases.emplace_back(std::make_shared<detail::ArenaLease>(arena.name, at.used));
+  }
+  return buffer;
 }
 
 Tensor Arena::empty(const Dims& shape, DType dtype) const {
@@ -117,14 +133,14 @@ void Arena::revert(const Mark& mark) const {
   ArenaState& arena = state_of(*this);
   const std::lock_guard lock(arena.mutex);
   const auto found = find_mark(arena, mark.arena_, mark.serial_);
-  arena.position = found->position;
+  move_back(arena, found->position);
   arena.marks.erase(found.base(), arena.marks.end());
 }
 
 void Arena::reset() const {
   ArenaState& arena = state_of(*this);
   const std::lock_guard lock(arena.mutex);
-  arena.position = {};
+  move_back(arena, {});
   arena.marks.clear();
 }
 

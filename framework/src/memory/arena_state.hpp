@@ -10,6 +10,7 @@
 namespace backplane::detail {
 
 class DeviceState;
+struct ArenaLease;
 
 /// What an `Arena` points to. Its device owns it.
 struct ArenaState final : Object {
@@ -35,6 +36,7 @@ struct ArenaState final : Object {
   Position position;
   std::vector<Mark> marks;  ///< The valid ones, oldest first.
   std::uint64_t next_serial = 1;
+  std::vector<std::shared_ptr<ArenaLease>> leases;  ///< Oldest first.
 };
 
 }  // namespace backplane::detail

@@ -11,6 +11,7 @@
 namespace backplane::detail {
 
 class Allocator;
+class Shadow;
 class StreamState;
 
 /// A command's number in its stream, from 1.
@@ -53,6 +54,8 @@ struct Block : boost::intrusive::set_base_hook<> {
   /// The offset and size of each live constant, under the same lock, and their number.
   std::vector<std::pair<std::uint64_t, std::uint64_t>> frozen;
   std::atomic<std::uint32_t> constants{0};
+
+  std::shared_ptr<Shadow> shadow;  ///< The validator's.
 
   std::atomic<std::uint32_t> references{0};
 };

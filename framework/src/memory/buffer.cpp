@@ -13,8 +13,7 @@ H slice_of(const H& buffer, std::uint64_t offset, std::uint64_t bytes) {
     detail::refuse("a slice of ", bytes, " bytes at offset ", offset,
                    " does not fit in a buffer of ", whole.size, " bytes");
   }
-  return detail::BufferState::make<H>(*whole.device, whole.block, whole.offset + offset, bytes,
-                                      whole.constant);
+  return whole.part<H>(offset, bytes);
 }
 
 }  // namespace

@@ -7,22 +7,31 @@
 
 namespace backplane::detail {
 
+/// An arena's allocation, on a device that is validated.
+struct ArenaLease {
+  ArenaLease(std::string name, std::uint64_t used) : arena(std::move(name)), start(used) {}
+
+  const std::string arena;
+  const std::uint64_t start;  ///< The arena's `used` before it.
+  std::atomic<bool> is_over{false};
+};
+
 /// What a `Buffer` or a `HostBuffer` points to: a range of a block. An empty one has no block.
 class BufferState final : public Object {
  public:
-  BufferState(DeviceState& owner, Ref<Block> memory, std::uint64_t start, std::uint64_t bytes,
-              Ref<Constant> frozen)
-      : device(&owner),
-        block(std::move(memory)),
-        offset(start),
-        size(bytes),
-        constant(std::move(frozen)) {}
+  BufferState(DeviceState& owner, Ref<Block> memory, std::uint64_t start, std::uint64_t bytes)
+      : device(&owner), block(std::move(memory)), offset(start), size(bytes) {}
 
   template <class H>
-  static H make(DeviceState& device, Ref<Block> block, std::uint64_t offset, std::uint64_t size,
-                Ref<Constant> constant = nullptr) {
-    return Access::handle<H>(
-        *new BufferState(device, std::move(block), offset, size, std::move(constant)));
+  static H make(DeviceState& device, Ref<Block> block, std::uint64_t offset, std::uint64_t size) {
+    return Access::handle<H>(*new BufferState(device, std::move(block), offset, size));
+  }
+  template <class H>
+  H part(std::uint64_t start, std::uint64_t bytes) const {
+    auto* made = new BufferState(*device, block, offset + start, bytes);
+    made->constant = constant;
+    made->lease = lease;
+    return Access::handle<H>(*made);
   }
 
   Region region(std::uint64_t start, std::uint64_t bytes, Use use) const {
@@ -34,7 +43,9 @@ class BufferState final : public Object {
   const Ref<Block> block;
   const std::uint64_t offset;
   const std::uint64_t size;
-  const Ref<Constant> constant;  ///< Null unless it is a part of one.
+  // Set before the handle is given out.
+  Ref<Constant> constant;  ///< Null unless it is a part of one.
+  std::shared_ptr<const ArenaLease> lease;
 };
 
 inline BufferState& state_of(const Buffer& buffer) { return Access::get<BufferState>(buffer); }

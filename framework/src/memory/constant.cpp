@@ -84,10 +84,9 @@ Tensor Stream::constant(const Tensor& tensor) const {
   const BufferState& buffer = state_on(stream.device(), tensor.buffer(), "the tensor");
   const Region region = region_of(tensor, Use::read);
   if (region.block == nullptr || buffer.constant) return tensor;
-  const Ref<Constant> constant = new Constant(stream.device(), region);
-  return {BufferState::make<Buffer>(stream.device(), buffer.block, region.offset, region.bytes,
-                                    constant),
-          tensor.shape(), tensor.dtype(), tensor.strides()};
+  const auto view = buffer.part<Buffer>(tensor.offset(), region.bytes);
+  state_of(view).constant = new Constant(stream.device(), region);
+  return {view, tensor.shape(), tensor.dtype(), tensor.strides()};
 }
 
 }  // namespace backplane

@@ -1,10 +1,8 @@
 /// Runs an op that a device declines on the CPU backend, in the stream's order.
 #include "ops/fallback.hpp"
 
-#include <backplane/ops.hpp>
-
 #include "core/log.hpp"
-#include "memory/buffer_state.hpp"
+#include "debug/validator.hpp"
 #include "memory/views.hpp"
 #include "ops/plan_cache.hpp"
 #include "stream/graph.hpp"
@@ -95,7 +93,8 @@ void run_on_cpu(StreamState& stream, const Plan& plan, const PerOperand<Region>&
         stage(i, plan.copies[i]->extent());
     if (is_read(op.id, i, scalars)) transfer(i, CopyDirection::to_host);
   }
-  stream.submit({Task{[launch] { launch.run(nullptr); }, false}, staged});
+  stream.submit(
+      {Task{[launch] { launch.run(nullptr); }, false}, staged, spec_of(op.id).name, true});
   for (std::size_t i = 0; i < max_outputs; ++i) {
     if (plan.copies[i]) transfer(i, CopyDirection::to_device);
   }
@@ -142,7 +141,7 @@ void run_on_cpu(StreamState& stream, const ops::Implementation& cpu_version, con
     }
     cpu.synchronize();
   };
-  stream.submit({Task{compute, false}, staged});
+  stream.submit({Task{compute, false}, staged, call.name, true});
   for (std::size_t i = 0; i < given.outputs; ++i) {
     if (given.tensors[i]) transfer(i, CopyDirection::to_device);
   }
@@ -150,16 +149,24 @@ void run_on_cpu(StreamState& stream, const ops::Implementation& cpu_version, con
 
 void run_on_dense_copies(const Stream& stream, const ops::Implementation& op,
                          const ops::Call& call) {
+  StreamState& on = state_of(stream);
+  const auto copy_tensor = [&](const Tensor& dst, const Tensor& src) {
+    if (dst)
+      run_copy(on, dst.layout(), region_of(dst, Use::write), src.layout(),
+               region_of(src, Use::read));
+  };
+  const bool validates = on.device().validates();
+  if (validates) validate(on, std::string(call.name), touches_of(call));
   OwnedCall dense(call);
   for (Tensor& tensor : dense.tensors) {
     if (!tensor) continue;
     const Tensor given = std::exchange(tensor, stream.empty(tensor.shape(), tensor.dtype()));
-    ops::copy(stream, tensor, given);
+    if (validates) validate(on, "a dense copy", {{tensor, Use::write, "its destination"}});
+    copy_tensor(tensor, given);
   }
   op(stream, dense.view());
-  for (std::size_t i = 0; i < call.outputs.size(); ++i) {
-    if (call.outputs[i]) ops::copy(stream, call.outputs[i], dense.tensors[i]);
-  }
+  for (std::size_t i = 0; i < call.outputs.size(); ++i)
+    copy_tensor(call.outputs[i], dense.tensors[i]);
 }
 
 void run_or_give_dense_copies(const Stream& stream, const ops::Implementation& op,

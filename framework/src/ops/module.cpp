@@ -1,7 +1,7 @@
 /// A host's own device code.
 #include <algorithm>
 
-#include "memory/buffer_state.hpp"
+#include "debug/overrun.hpp"
 #include "ops/module_cache.hpp"
 
 namespace backplane {
@@ -141,8 +141,14 @@ void Stream::launch(const Function& function, const Grid& grid,
     regions[i] = region_of(arguments[i].tensor, arguments[i].use);
   }
   const Ref<Work> launch = new FunctionLaunch(code, grid, arguments, regions);
-  if (std::find(grid.groups.begin(), grid.groups.end(), 0) == grid.groups.end())
-    stream.submit({launch, regions});
+  if (std::find(grid.groups.begin(), grid.groups.end(), 0) != grid.groups.end()) return;
+  if (!stream.device().validates()) return stream.submit({launch, regions});
+  Touches touches;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i].value.empty())
+      touches.push_back(touch_by_foreign_code(arguments[i].tensor, arguments[i].use, i));
+  }
+  submit_watched(stream, cat("the kernel ", quote(code.name)), touches, {launch, regions});
 }
 
 }  // namespace backplane

@@ -1,6 +1,6 @@
 /// Finds who runs an op that is called by name.
 #include "core/text.hpp"
-#include "memory/buffer_state.hpp"
+#include "debug/validator.hpp"
 #include "ops/fallback.hpp"
 #include "ops/validate.hpp"
 #include "ops/vendor_op.hpp"
@@ -64,7 +64,9 @@ void backplane::ops::detail::run(Target target, std::string_view name,
     target.query->route = route;
     target.query->reason = reason;
   } else if (route == Route::cpu_fallback) {
-    run_on_cpu(state_of(*target.stream), *cpu_version, call, reason);
+    StreamState& stream = state_of(*target.stream);
+    if (device.validates()) validate(stream, std::string(name), touches_of(call));
+    run_on_cpu(stream, *cpu_version, call, reason);
   } else if (route == Route::refused) {
     fail(ErrorCode::unsupported, name, " was declined (", reason, ")",
          cpu_version != nullptr

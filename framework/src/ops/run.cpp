@@ -1,6 +1,6 @@
 /// Takes a host's call of a standard op to its stream.
 #include "core/text.hpp"
-#include "memory/buffer_state.hpp"
+#include "debug/validator.hpp"
 #include "ops/fallback.hpp"
 #include "ops/validate.hpp"
 #include "stream/graph.hpp"
@@ -11,7 +11,8 @@ namespace {
 void launch(StreamState& stream, const Plan& plan, const PerOperand<Region>& operands,
             const Scalars& scalars) {
   std::array<Region, max_operands + 1> regions;
-  Command command{Launch{.kernel = plan.kernel, .scalars = scalars}, regions};
+  Command command{Launch{.kernel = plan.kernel, .scalars = scalars}, regions,
+                  spec_of(plan.signature.id).name};
   auto& launch = std::get<Launch>(command.action);
   for (std::size_t i = 0; i < max_operands; ++i) {
     regions[i] = operands[i];
@@ -58,6 +59,29 @@ Scalars checked_scalars(const Call& call, std::initializer_list<ops::Scalar> giv
   for (std::size_t i = 0; i < count; ++i) scalars[i] = given.begin()[i].raw();
   if (count > 0) normalise_scalars(call.id, call.layouts[0]->dtype, {scalars.data(), count});
   return scalars;
+}
+
+[[gnu::cold]] void validate_op(StreamState& stream, const Plan& plan,
+                               std::initializer_list<const Tensor*> outputs,
+                               std::initializer_list<const Tensor*> inputs,
+                               const Scalars& scalars) {
+  if (!plan.kernel) return;
+  const OpId id = plan.signature.id;
+  Signature as_called{id};
+  Touches touches;
+  for (std::size_t i = 0; i < max_operands; ++i) {
+    const auto& tensors = i < max_outputs ? outputs : inputs;
+    const std::size_t at = i < max_outputs ? i : i - max_outputs;
+    if (at >= tensors.size() || !*tensors.begin()[at]) continue;
+    const Tensor& tensor = *tensors.begin()[at];
+    as_called.operands[i] = {tensor.layout()};
+    const Use use = i >= max_outputs          ? Use::read
+                    : is_read(id, i, scalars) ? Use::read_write
+                                              : Use::write;
+    touches.emplace_back(tensor, use, std::string(operand_name(id, i))).reads_all =
+        id != OpId::gather_rows || i != max_outputs;
+  }
+  validate(stream, to_string(as_called), touches);
 }
 
 void run_with_fresh_numbers(StreamState& stream, const Plan& plan,
@@ -164,6 +188,7 @@ void backplane::ops::detail::run(Target target, OpId id,
     target.query->reason = plan->reason;
     return;
   }
+  if (device.validates()) validate_op(*stream, *plan, outputs, inputs, values);
   if (Recording* graph = stream->recording()) {
     for (Constant* constant : call.constants) {
       if (constant != nullptr) graph->keep(constant);

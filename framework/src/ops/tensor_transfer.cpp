@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "core/text.hpp"
-#include "memory/buffer_state.hpp"
+#include "debug/validator.hpp"
 #include "memory/views.hpp"
 #include "ops/plan.hpp"
 #include "stream/transfer.hpp"
@@ -20,6 +20,7 @@ class Side {
       : stream(state_of(on)),
         layout(tensor.layout()),
         region(region_of(tensor, use)),
+        tensor_(tensor),
         dense_(region) {
     DeviceState& device = stream.device();
     state_on(device, tensor.buffer(), "the tensor");
@@ -63,12 +64,24 @@ class Side {
     return state.region(use);
   }
 
+  /// `host` is null for ordinary memory.
+  void validate_call(const HostBuffer* host) const {
+    if (!stream.device().validates()) return;
+    const bool uploads = region.use == Use::write;
+    Touches touches{{tensor_, region.use, uploads ? "its destination" : "its source"}};
+    if (host != nullptr)
+      touches.emplace_back(state_of(*host), uploads ? Use::read : Use::write, "the host's side");
+    validate(stream, cat(uploads ? "upload(" : "download(", layout.dtype, layout.shape, ")"),
+             touches);
+  }
+
   StreamState& stream;
   const Layout& layout;
   const Region region;
   bool by_runs = false;
 
  private:
+  const Tensor& tensor_;
   Ref<Block> block_;
   Region dense_;
 };
@@ -80,6 +93,7 @@ void Stream::upload_elements(const Tensor& dst, const void* src, std::uint64_t c
   check_host_memory_allowed(state_of(*this));
   Side side(*this, dst, Use::write);
   side.check_elements(count, dtype);
+  side.validate_call(nullptr);
   if (side.by_runs) {
     const Ref<Block> block = allocate_staging(side.stream, side.bytes());
     const Region packed{block.get(), 0, side.bytes()};
@@ -95,6 +109,7 @@ void Stream::download_elements(void* dst, std::uint64_t count, DType dtype,
   check_host_memory_allowed(state_of(*this));
   Side side(*this, src, Use::read);
   side.check_elements(count, dtype);
+  side.validate_call(nullptr);
   std::vector<std::byte> span(side.by_runs ? side.region.bytes : 0);
   fetch_or_throw(side.stream, [&] {
     detail::download(side.stream, side.by_runs ? span.data() : dst,
@@ -110,6 +125,7 @@ void Stream::download_elements(void* dst, std::uint64_t count, DType dtype,
 void Stream::upload(const Tensor& dst, const HostBuffer& src) const {
   Side side(*this, dst, Use::write);
   const Region packed = side.host_region(src, Use::read);
+  side.validate_call(&src);
   if (side.by_runs)
     return copy_by_runs(side.stream, CopyDirection::to_device, side.layout, side.region, packed);
   detail::copy(side.stream, CopyDirection::to_device, side.dense(), packed);
@@ -119,6 +135,7 @@ void Stream::upload(const Tensor& dst, const HostBuffer& src) const {
 void Stream::download(const HostBuffer& dst, const Tensor& src) const {
   Side side(*this, src, Use::read);
   const Region packed = side.host_region(dst, Use::write);
+  side.validate_call(&dst);
   if (side.by_runs)
     return copy_by_runs(side.stream, CopyDirection::to_host, side.layout, side.region, packed);
   detail::copy(side.stream, CopyDirection::to_host, packed, side.dense());

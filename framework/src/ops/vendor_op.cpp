@@ -1,7 +1,7 @@
 #include "ops/vendor_op.hpp"
 
 #include "core/text.hpp"
-#include "memory/buffer_state.hpp"
+#include "debug/overrun.hpp"
 #include "memory/views.hpp"
 #include "ops/plan_cache.hpp"
 
@@ -147,7 +147,9 @@ void run_vendor_op(const Stream& stream, const Plan& plan, const ops::Call& call
   const Buffer scratch = stream.allocate(plan.scratch_bytes);
   regions.push_back(state_of(scratch).region(Use::write));
   launch->scratch = regions.back().address();
-  state_of(stream).submit({Ref<Work>(launch), regions});
+  StreamState& on = state_of(stream);
+  if (!on.device().validates()) return on.submit({Ref<Work>(launch), regions});
+  submit_watched(on, launch->name, touches_of(call), {Ref<Work>(launch), regions});
 }
 
 }  // namespace backplane::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <backplane/registry.hpp>
 #include <map>
 #include <memory>

@@ -4,7 +4,9 @@
 #include <random>
 
 #include "core/log.hpp"
+#include "debug/trace_file.hpp"
 #include "device/device_state.hpp"
+#include "registry/debug_settings.hpp"
 
 namespace backplane::detail {
 namespace {
@@ -58,6 +60,7 @@ Selection::Selection(std::shared_ptr<RegistryState> registry, const Request& req
     : registry_(std::move(registry)),
       request_(request),
       scope_(registry_->scope(request.profile)),
+      debugging_(debug_settings(scope_.settings)),
       entries_(registry_->entries(scope_)),
       asked_(find_selector(*registry_, request)) {
   if (request.type) return;
@@ -84,6 +87,8 @@ Explanation Selection::explain() {
 
 std::vector<Device> Selection::open_all() {
   opens_ = true;
+  if (const auto* file = debugging_.get<std::string>("trace"); file != nullptr && !file->empty())
+    trace_ = &TraceFile::open(*file, debugging_.at("trace").origin);
   walk();
   if (devices_.empty()) report_no_device();
   for (const std::string& warning : warnings_)
@@ -278,6 +283,9 @@ Device Selection::open_candidate(const Candidate& candidate, DeviceOption& optio
   plan.table = &candidate.backend->plugin->table;
   plan.info = candidate.info();
   plan.option = option;
+  const auto* validate = debugging_.get<bool>("validate");
+  plan.validate = validate != nullptr && *validate;
+  plan.trace = trace_;
   plan.option_values = candidate.backend->option_values;
   if (const auto* policy = scope_.settings.get<std::string>("op_fallback");
       policy != nullptr && *policy != "warn") {
@@ -324,6 +332,8 @@ void Selection::describe_settings() {
     for (const auto& [key, value] : option->options)
       set(table + key, value, given.options.contains(key));
   }
+  for (const auto& [key, setting] : debugging_)
+    described[key] = {key, to_string(setting), setting.origin};
   described.erase("device");
   explanation_.settings = {asked_};
   for (const auto& entry : described) explanation_.settings.push_back(entry.second);

@@ -8,6 +8,8 @@
 
 namespace backplane::detail {
 
+class TraceFile;
+
 /// What the host asked for: one of the three, or with none what the config says.
 struct Request {
   std::string_view selector{};
@@ -55,10 +57,12 @@ class Selection {
   std::shared_ptr<RegistryState> registry_;
   const Request request_;
   const Scope& scope_;
+  const Settings debugging_;
   const std::vector<BackendEntry> entries_;
   std::vector<Choice> choices_;
   Explanation::Setting asked_;
   bool opens_ = false;
+  TraceFile* trace_ = nullptr;
 
   std::map<std::string, Listing> listings_;
   std::set<std::string> tried_;

@@ -112,6 +112,9 @@ struct Command {
   Action action;
   /// All are of the stream's device. The caller keeps them alive until it has submitted.
   std::span<const Region> regions{};
+  /// For the trace, where the action does not tell.
+  std::string_view name{};
+  bool is_fallback = false;
 };
 
 }  // namespace backplane::detail

@@ -3,6 +3,8 @@
 #include <thread>
 
 #include "core/text.hpp"
+#include "debug/clock.hpp"
+#include "debug/overrun.hpp"
 #include "device/device_state.hpp"
 
 namespace backplane {
@@ -11,12 +13,16 @@ namespace {
 using detail::Marker;
 
 struct EventState final : detail::Object {
-  EventState(detail::Ref<Marker> point, detail::Failure on_purpose)
-      : stream(&point->stream), marker(std::move(point)), failure(std::move(on_purpose)) {}
+  EventState(detail::Ref<Marker> point, detail::Failure on_purpose, detail::Moment when)
+      : stream(&point->stream),
+        marker(std::move(point)),
+        failure(std::move(on_purpose)),
+        moment(std::move(when)) {}
 
   const detail::Ref<detail::StreamState> stream;
   const detail::Ref<Marker> marker;
   const detail::Failure failure;  ///< What it fails with even if the work does not.
+  const detail::Moment moment;
 };
 
 EventState& event_state(const Event& event) { return detail::Access::get<EventState>(event); }
@@ -24,7 +30,10 @@ Marker& marker_of(const Event& event) { return *event_state(event).marker; }
 
 Event record_on(detail::StreamState& stream, bool timed, detail::Failure failure) {
   stream.check_not_recording("an event");
-  return detail::Access::handle<Event>(*new EventState(stream.mark(timed), std::move(failure)));
+  if (stream.device().validates()) check_native_writes(stream);
+  detail::Moment moment = detail::Order::now(stream);
+  return detail::Access::handle<Event>(
+      *new EventState(stream.mark(timed), std::move(failure), std::move(moment)));
 }
 
 }  // namespace
@@ -44,6 +53,7 @@ void Stream::wait(const Event& event) const {
   const EventState& awaited = event_state(event);
   stream.check_not_recording("a wait for an event");
   stream.wait_for(awaited.marker, true);
+  detail::Order::stream_waits(stream, awaited.moment);
   if (awaited.failure)
     stream.submit({detail::Task{[failure = awaited.failure] { detail::rethrow(failure); }, false}});
 }
@@ -51,6 +61,7 @@ void Stream::wait(const Event& event) const {
 EventStatus Event::status() const {
   const EventState& event = event_state(*this);
   if (!event.stream->poll(*event.marker)) return EventStatus::pending;
+  detail::Order::host_saw(event.moment);
   return event.marker->failure || event.failure ? EventStatus::failed : EventStatus::done;
 }
 
@@ -62,6 +73,7 @@ std::string Event::error() const {
 
 void Event::wait() const {
   const EventState& event = event_state(*this);
+  const detail::HostWait wait(event.moment, *event.stream);
   event.stream->wait(*event.marker);
   if (event.failure) detail::rethrow(event.failure);
 }

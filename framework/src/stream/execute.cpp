@@ -125,10 +125,8 @@ void StreamState::perform_wait(Wait& wait) {
 }
 
 void StreamState::perform_record(Marker& marker) {
-  if (queue_ == nullptr) {
-    if (marker.timed) marker.time = std::chrono::steady_clock::now();
-    return;
-  }
+  if (marker.timed) marker.time = std::chrono::steady_clock::now();
+  if (queue_ == nullptr) return;
   // Without a fence nobody could tell when the memory of earlier work is free, so it tries again.
   Failure failure;
   for (int attempt = 0; attempt < 3 && !marker.has_fence; ++attempt) {

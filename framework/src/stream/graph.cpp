@@ -110,8 +110,14 @@ void Recording::finish() {
 }
 
 void Recording::replay() {
+  for (const auto& [name, touches] : calls_)
+    validate(*stream_, stream_->recording() != nullptr ? name : name + " in a graph", touches);
   if (Recording* outer = stream_->recording())
-    return outer->add_reissued({}, [inner = Ref<Recording>(this)] { inner->replay(); });
+    return outer->add_reissued({}, [inner = Ref<Recording>(this)] { inner->issue_steps(); });
+  issue_steps();
+}
+
+void Recording::issue_steps() {
   for (const Step& step : steps_) {
     if (step.run) {
       stream_->submit_unrecorded({Ref<Work>(step.run), step.regions});

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "stream/stream_state.hpp"
+#include "debug/validator.hpp"
 
 namespace backplane::detail {
 
@@ -16,6 +16,7 @@ class Recording final : public Object {
   /// Adds work that is issued anew at each replay, and keeps its regions alive.
   void add_reissued(std::span<const Region> regions, std::function<void()> issue);
   void keep(Ref<Object> object) { kept_.push_back(std::move(object)); }
+  void validate_at_replay(RecordedCall call) { calls_.push_back(std::move(call)); }
   /// Nothing more is added.
   void finish();
   void replay();
@@ -30,10 +31,12 @@ class Recording final : public Object {
   };
 
   void keep(std::span<const Region> regions);
+  void issue_steps();
 
   const Ref<StreamState> stream_;
   std::vector<Ref<Object>> kept_;
   std::vector<Ref<Block>> blocks_;
+  std::vector<RecordedCall> calls_;
   std::vector<Step> steps_;
 };
 

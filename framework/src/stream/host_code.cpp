@@ -1,6 +1,6 @@
 /// A host's C++ code that works on device memory, in a stream's order.
 #include "core/text.hpp"
-#include "memory/buffer_state.hpp"
+#include "debug/overrun.hpp"
 
 namespace backplane {
 namespace detail {
@@ -74,9 +74,14 @@ void Stream::parallel_for(std::int64_t count, const std::vector<Operand>& operan
     addresses.push_back(regions.emplace_back(region_of(tensor, use)).host_pointer());
   }
   if (count == 0) return;
-  stream.submit(
-      {Ref<Work>(new ParallelFor(device.context(), count, std::move(addresses), std::move(body))),
-       regions});
+  Command command{
+      Ref<Work>(new ParallelFor(device.context(), count, std::move(addresses), std::move(body))),
+      regions};
+  if (!device.validates()) return stream.submit(std::move(command));
+  Touches touches;
+  for (const auto& [tensor, use] : operands)
+    touches.push_back(touch_by_foreign_code(tensor, use, touches.size()));
+  submit_watched(stream, "parallel_for", touches, std::move(command));
 }
 
 void Stream::copy_items(const Buffer& dst, const Buffer& src, const ItemType& type) const {
@@ -100,6 +105,11 @@ void Stream::copy_items(const Buffer& dst, const Buffer& src, const ItemType& ty
     refuse("the source and the destination of a copy overlap");
   if ((own.position(regions[0]) | own.position(regions[1])) % type.alignment != 0)
     refuse("the items of a copy must start at a multiple of ", type.alignment, " bytes");
+  if (own.validates()) {
+    validate(
+        stream, "copy_items",
+        {{state_of(dst), Use::write, "its destination"}, {state_of(src), Use::read, "its source"}});
+  }
   if (src.size() > 0)
     stream.submit({Ref<Work>(new Assignment(type, regions[0], regions[1])), regions});
 }

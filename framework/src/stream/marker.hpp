@@ -61,7 +61,7 @@ struct Marker final : Object {
   // Fixed once it is submitted.
   bool has_fence = false;
   bp_fence fence = nullptr;
-  std::chrono::steady_clock::time_point time;  ///< Without queues.
+  std::chrono::steady_clock::time_point time;  ///< On the host's clock, if it is timed.
 
   // Under the stream's lock, and fixed once it is finished.
   Failure failure;

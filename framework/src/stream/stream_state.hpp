@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <thread>
 
 #include "core/signal.hpp"
@@ -11,6 +12,8 @@ namespace backplane::detail {
 
 class DeviceState;
 class PluginContext;
+class Tracer;
+struct NativeWatches;
 
 /// How long an exiting process waits for a blocked host task.
 inline constexpr std::chrono::seconds exit_patience{2};
@@ -33,14 +36,23 @@ struct Queue {
 class StreamState final : public Object {
  public:
   /// `queue` is null on a backend without queues. `is_direct`: work may run on the caller's thread.
-  StreamState(DeviceState& device, std::string name, int ordinal, Queue* queue, bool is_direct);
+  /// A wrapped stream has no `index`.
+  StreamState(DeviceState& device, std::optional<int> index, int ordinal, Queue* queue,
+              bool is_direct);
+  ~StreamState() override;
 
   DeviceState& device() const { return device_; }
   const std::string& name() const { return name_; }
+  /// How a host's code would name it.
+  std::string spelling() const;
+  /// No other stream of the process has it.
+  std::uint64_t serial() const { return serial_; }
   /// How many streams its device had before it.
   int ordinal() const { return ordinal_; }
   bool is_asynchronous() const { return queue_ != nullptr || !is_direct_; }
   std::mutex& native_mutex() { return native_mutex_; }
+  /// Only on a device that is validated.
+  NativeWatches& native_watches() { return *native_watches_; }
 
   // ---- Submitting (submit.cpp) ----
 
@@ -112,6 +124,7 @@ class StreamState final : public Object {
     bool dropped = false;
   };
 
+  void enter(Command&& command);
   Ticket issue(std::span<const Region> regions);
   bool can_run_here(const Action& action) const;
   void wait_for_room(Lock& lock);
@@ -147,6 +160,10 @@ class StreamState final : public Object {
   PluginContext& context_;
   const std::string name_;
   const int ordinal_;
+  const std::optional<int> index_;
+  const std::uint64_t serial_;
+  Tracer* const tracer_;
+  std::unique_ptr<NativeWatches> native_watches_;
   Queue* const queue_;
   const bool is_direct_;
   std::atomic<Ticket> finished_{0};

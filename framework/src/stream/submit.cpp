@@ -1,6 +1,9 @@
 /// How commands enter a stream.
 #include <algorithm>
 
+#include "debug/clock.hpp"
+#include "debug/overrun.hpp"
+#include "debug/tracer.hpp"
 #include "device/device_state.hpp"
 #include "stream/graph.hpp"
 #include "stream/stream_state.hpp"
@@ -17,16 +20,26 @@ constexpr Ticket commands_per_fence = 256;
 
 }  // namespace
 
-StreamState::StreamState(DeviceState& device, std::string name, int ordinal, Queue* queue,
+StreamState::StreamState(DeviceState& device, std::optional<int> index, int ordinal, Queue* queue,
                          bool is_direct)
     : Object(device),
       device_(device),
       context_(device.context()),
-      name_(std::move(name)),
+      name_(index ? cat(device.id(), " stream ", *index) : device.id() + " wrapped stream"),
       ordinal_(ordinal),
+      index_(index),
+      serial_(new_stretch()),
+      tracer_(device.tracer()),
+      native_watches_(device.validates() ? std::make_unique<NativeWatches>() : nullptr),
       queue_(queue),
       is_direct_(is_direct),
       stretch_(new_stretch()) {}
+
+StreamState::~StreamState() { Order::stream_is_gone(*this); }
+
+std::string StreamState::spelling() const {
+  return index_ ? cat("device.stream(", *index_, ")") : "wrapped_stream";
+}
 
 void check_writable(const Region& region) {
   Block* block = region.block;
@@ -104,6 +117,15 @@ void StreamState::submit(Command&& command) {
 void StreamState::submit_unrecorded(Command&& command) {
   context_.check_not_lost();
   admit(command.regions);
+  if (tracer_ == nullptr) [[likely]]
+    return enter(std::move(command));
+  Tracer::Span span = Tracer::describe(command);
+  span.start = mark(true);
+  enter(std::move(command));
+  tracer_->finish(std::move(span));
+}
+
+void StreamState::enter(Command&& command) {
   Lock lock(mutex_);
   if (!can_run_here(command.action)) {
     start_worker();
@@ -120,7 +142,7 @@ void StreamState::submit_unrecorded(Command&& command) {
 
 bool StreamState::run_now(Command&& command) {
   context_.check_not_lost();
-  if (queue_ != nullptr) return false;
+  if (queue_ != nullptr || tracer_ != nullptr) return false;
   admit(command.regions);
   Lock lock(mutex_);
   if (!can_run_here(command.action)) return false;

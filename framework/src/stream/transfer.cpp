@@ -99,7 +99,6 @@ void fill(StreamState& stream, const Region& dst, std::uint8_t value) {
 }
 
 void upload(StreamState& stream, const Region& dst, const void* src) {
-  check_host_memory_allowed(stream);
   if (dst.bytes == 0) return;
   const Address from{const_cast<void*>(src), 0};
   if (stream.run_now({Copy{CopyDirection::to_device, dst.address(), from, dst.bytes}, {&dst, 1}}))
@@ -114,7 +113,6 @@ void upload(StreamState& stream, const Region& dst, const void* src) {
 }
 
 void download(StreamState& stream, void* dst, const Region& src) {
-  check_host_memory_allowed(stream);
   stream.check_may_block();
   if (src.bytes == 0 || !stream.device().context().has_queues()) {
     if (src.bytes > 0) {
@@ -145,8 +143,6 @@ void download(StreamState& stream, void* dst, const Region& src) {
 
 void copy_across(StreamState& issuer, StreamState& dst_stream, const Region& dst,
                  StreamState& src_stream, const Region& src) {
-  for (const StreamState* stream : {&dst_stream, &src_stream})
-    stream->check_not_recording("a copy between devices");
   check_writable(dst);
   if (src.bytes == 0) return;
   DeviceState& to = dst_stream.device();

@@ -1,6 +1,7 @@
 /// Moves bytes. Each region is of the stream's device unless said otherwise, and may be empty.
 #pragma once
 
+#include "debug/clock.hpp"
 #include "stream/stream_state.hpp"
 
 namespace backplane::detail {
@@ -25,6 +26,7 @@ void download(StreamState& stream, void* dst, const Region& src);
 /// thread's wait may then take the failure before this one's does. So it is thrown here too.
 template <class Fetch>
 void fetch_or_throw(StreamState& stream, const Fetch& fetch) {
+  const HostWait wait(stream);
   const Failure before = stream.last_reported();
   fetch();
   if (const Failure after = stream.last_reported(); after != before) rethrow(after);

@@ -2,6 +2,7 @@
 #include <pthread.h>
 
 #include "core/log.hpp"
+#include "debug/overrun.hpp"
 #include "device/device_state.hpp"
 #include "stream/stream_state.hpp"
 
@@ -88,6 +89,7 @@ void StreamState::shut_down() noexcept {
     worker_.join();
   }
   workspace_ = nullptr;
+  native_watches_ = nullptr;
   if (queue_ != nullptr && (has_native_work_ || !has_finished(issued_) || !markers_.empty())) {
     retire_until(*mark(), true);
   }

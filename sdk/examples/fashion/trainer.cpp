@@ -64,6 +64,7 @@ Epoch Trainer::run_epoch(const std::function<void(double)>& on_progress) {
 
   for (std::int64_t begin = 0; begin < count; begin += batch_size) {
     const std::int64_t end = std::min(begin + batch_size, count);
+    const bp::TraceRange range(stream_, "training step");
     const Tensor rows = order.slice(0, begin, end);
     // A graph's addresses and shapes are fixed, and the last batch may be short.
     if (graph_ && end - begin == batch_size) {

@@ -1,5 +1,6 @@
 """The OpenCL plugin, on PoCL alone. PoCL keeps its compiled kernels in its usual cache."""
 
+import itertools
 import json
 import os
 import shutil
@@ -48,6 +49,22 @@ class OpenCLTest(ProgramTest):
             BUILD / "bin/backplane-custom-op", "opencl", LSAN_OPTIONS="detect_leaks=0"
         )
         self.assertEqual(output, f"opencl:0: {CLIPPED} (0 fallbacks)\n")
+
+    def test_a_trace_has_the_devices_own_times_and_the_validator_finds_nothing(self):
+        self.output_of(
+            BUILD / "bin/backplane-custom-op",
+            "opencl",
+            BACKPLANE_TRACE="trace.json",
+            BACKPLANE_VALIDATE=1,
+            LSAN_OPTIONS="detect_leaks=0",
+        )
+        slices = [
+            one for one in json.loads((self.folder / "trace.json").read_text()) if one["ph"] == "X"
+        ]
+        self.assertIn("clip", [one["name"] for one in slices])
+        for one, following in itertools.pairwise(slices):
+            self.assertNotIn("timing", one["args"])
+            self.assertLessEqual(one["ts"] + one["dur"], following["ts"] + 0.01)
 
     def test_the_mlp_trains_as_on_the_cpu_with_no_fallback(self):
         train = (BUILD / "bin/backplane-fashion", "--data", self.write_dataset(), "--seed", 1)

@@ -1,0 +1,176 @@
+#include "debug/tracer.hpp"
+
+#include <unistd.h>
+
+#include <backplane/trace_range.hpp>
+
+#include "core/log.hpp"
+#include "device/device_state.hpp"
+
+namespace backplane {
+namespace detail {
+namespace {
+
+/// The tracks of threads come after those of streams.
+constexpr std::uint64_t first_thread_track = 10'000;
+
+std::string microseconds(std::chrono::nanoseconds time) {
+  const std::int64_t count = std::max<std::int64_t>(time.count(), 0);
+  return cat(count / 1000, ".", cat(1000 + count % 1000).substr(1));
+}
+
+/// What a `TraceRange` points to. It has a stream or a thread.
+class OpenRange final : public Object {
+ public:
+  OpenRange(DeviceState& device, StreamState* stream, std::string_view name)
+      : device_(&device),
+        span_{std::string(name), "range", 0, stream != nullptr ? stream->mark(true) : nullptr} {}
+  ~OpenRange() override {
+    try {
+      if (span_.start) {
+        device_->tracer()->finish(std::move(span_));
+      } else {
+        device_->tracer()->note_thread_span(span_.name, start_, std::chrono::steady_clock::now());
+      }
+    } catch (const std::exception& error) {
+      log(LogLevel::warning, "a range is left out of the trace: ", error.what());
+    }
+  }
+
+ private:
+  const Ref<DeviceState> device_;
+  Tracer::Span span_;
+  const Tracer::Time start_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace
+
+Tracer::Tracer(TraceFile& file, DeviceState& device)
+    : file_(file), device_(device), process_(cat("\"pid\":", device.serial())) {
+  note_label(device.id());
+}
+
+void Tracer::note_label(std::string_view label) {
+  file_.add(cat(R"({"ph":"M","name":"process_name",)", process_, R"(,"args":{"name":)",
+                json_string(cat(label, " (", device_.info().name, ")")), "}}"));
+}
+
+void Tracer::name_track(std::uint64_t track, std::string_view name) {
+  file_.add(cat(R"({"ph":"M","name":"thread_name",)", process_, ",\"tid\":", track,
+                R"(,"args":{"name":)", json_string(name), "}}"));
+}
+
+Tracer::Span Tracer::describe(const Command& command) {
+  const Action& action = command.action;
+  if (command.is_fallback) return {cat(command.name, " on the CPU"), "fallback"};
+  if (std::holds_alternative<Launch>(action)) return {std::string(command.name), "op"};
+  if (const auto* work = std::get_if<Ref<Work>>(&action)) return {(*work)->name, "op"};
+  if (const auto* fill = std::get_if<Fill>(&action)) return {"memset", "copy", fill->bytes};
+  if (const auto* peer = std::get_if<PeerCopy>(&action)) return {"peer copy", "copy", peer->bytes};
+  if (const auto* copy = std::get_if<Copy>(&action)) {
+    return {copy->direction == CopyDirection::to_device ? "upload"
+            : copy->direction == CopyDirection::to_host ? "download"
+                                                        : "copy",
+            "copy", copy->bytes};
+  }
+  if (const auto* wait = std::get_if<Wait>(&action))
+    return {"wait for " + wait->marker->stream.name(), "wait"};
+  return {command.name.empty() ? "host task" : std::string(command.name), "task"};
+}
+
+void Tracer::finish(Span span) {
+  StreamState& stream = span.start->stream;
+  span.end = stream.mark(true);
+  const std::lock_guard lock(mutex_);
+  const auto [entry, is_new] = pending_.try_emplace(&stream);
+  if (is_new) name_track(stream.ordinal() + 1, stream.name());
+  entry->second.push_back(std::move(span));
+  write_finished(entry->second);
+}
+
+void Tracer::write_finished(std::deque<Span>& spans) {
+  for (; !spans.empty() && spans.front().end->is_finished(); spans.pop_front())
+    write(spans.front());
+}
+
+/// Nothing, if the device has queues and cannot tell.
+std::optional<Tracer::Time> Tracer::device_time(const Ref<Marker>& marker) {
+  PluginContext& context = device_.context();
+  if (!context.has_queues()) return marker->time;
+  if (context.table().fence_elapsed == nullptr || !marker->has_fence || marker->failure)
+    return std::nullopt;
+  if (!anchor_) std::tie(anchor_, anchor_time_) = std::pair(marker, marker->time);
+  try {
+    const std::chrono::duration<double> since(context.fence_elapsed(anchor_->fence, marker->fence));
+    const Time time = anchor_time_ + std::chrono::round<std::chrono::nanoseconds>(since);
+    // A driver may give the interval in single precision.
+    if (since.count() > 1) std::tie(anchor_, anchor_time_) = std::pair(marker, time);
+    return time;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+void Tracer::write(const Span& span) {
+  const std::optional<Time> start = device_time(span.start);
+  const std::optional<Time> end = device_time(span.end);
+  const bool is_timed = start && end;
+  std::vector<std::string> arguments;
+  if (span.bytes > 0) arguments.push_back(cat("\"bytes\":", span.bytes));
+  if (!is_timed) arguments.emplace_back(R"("timing":"submission")");
+  if (span.end->failure)
+    arguments.push_back("\"failure\":" + json_string(span.end->failure->what()));
+  write_slice(span.name, span.category, span.start->stream.ordinal() + 1,
+              is_timed ? *start : span.start->time, is_timed ? *end : span.end->time,
+              join(arguments, ","));
+}
+
+void Tracer::write_slice(std::string_view name, const char* category, std::uint64_t track,
+                         Time start, Time end, const std::string& arguments) {
+  file_.add(cat(R"({"ph":"X","name":)", json_string(name), R"(,"cat":")", category, "\",", process_,
+                ",\"tid\":", track, ",\"ts\":", microseconds(start.time_since_epoch()),
+                ",\"dur\":", microseconds(end - start), ",\"args\":{", arguments, "}}"));
+}
+
+void Tracer::note_thread_span(std::string_view name, Time start, Time end) {
+  thread_local std::uint64_t named_for = 0;
+  const std::uint64_t track = first_thread_track + static_cast<std::uint64_t>(gettid());
+  if (std::exchange(named_for, device_.serial()) != device_.serial())
+    name_track(track, cat("host thread ", gettid()));
+  write_slice(name, "range", track, start, end, "");
+}
+
+void Tracer::note_memory(const MemoryStats& stats) noexcept {
+  file_.add(cat(R"({"ph":"C","name":"memory",)", process_,
+                ",\"ts\":", microseconds(std::chrono::steady_clock::now().time_since_epoch()),
+                R"(,"args":{"live":)", stats.live, ",\"cached\":", stats.reserved - stats.live,
+                "}}"));
+}
+
+void Tracer::flush() {
+  const std::lock_guard lock(mutex_);
+  for (auto& entry : pending_) write_finished(entry.second);
+  file_.flush();
+}
+
+void Tracer::close() {
+  flush();
+  pending_.clear();
+  anchor_ = nullptr;
+}
+
+}  // namespace detail
+
+TraceRange::TraceRange(const Stream& stream, std::string_view name) {
+  detail::StreamState& on = detail::state_of(stream);
+  if (on.device().tracer() != nullptr && on.recording() == nullptr)
+    detail::Access::attach<TraceRange>(*this, *new detail::OpenRange(on.device(), &on, name));
+}
+
+TraceRange::TraceRange(const Device& device, std::string_view name) {
+  detail::DeviceState& on = detail::state_of(device);
+  if (on.tracer() != nullptr)
+    detail::Access::attach<TraceRange>(*this, *new detail::OpenRange(on, nullptr, name));
+}
+
+}  // namespace backplane

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <backplane/device.hpp>
+#include <deque>
+#include <map>
+
+#include "debug/trace_file.hpp"
+#include "stream/command.hpp"
+
+namespace backplane::detail {
+
+class DeviceState;
+
+/// Writes one device's part of a trace. Any thread may use it.
+///
+/// A command is timed by a marker on each side. Those are the stream's own, since a fence of the
+/// tracer's would take the failure of the work before it.
+class Tracer {
+ public:
+  using Time = std::chrono::steady_clock::time_point;
+
+  struct Span {
+    std::string name;
+    const char* category = "";
+    std::uint64_t bytes = 0;  ///< Of a copy or a fill.
+    Ref<Marker> start{}, end{};
+  };
+
+  Tracer(TraceFile& file, DeviceState& device);
+
+  static Span describe(const Command& command);
+  /// Ends the span after its stream's work so far. It is written once that work has ended.
+  void finish(Span span);
+  void note_thread_span(std::string_view name, Time start, Time end);
+  void note_memory(const MemoryStats& stats) noexcept;
+  void note_label(std::string_view label);
+
+  /// Brings the file up to date with the work that has ended.
+  void flush();
+  /// The streams have been shut down.
+  void close();
+
+ private:
+  void write_finished(std::deque<Span>& spans);
+  void write(const Span& span);
+  std::optional<Time> device_time(const Ref<Marker>& marker);
+  void write_slice(std::string_view name, const char* category, std::uint64_t track, Time start,
+                   Time end, const std::string& arguments);
+  void name_track(std::uint64_t track, std::string_view name);
+
+  TraceFile& file_;
+  DeviceState& device_;
+  const std::string process_;  ///< The field that every event has.
+
+  std::mutex mutex_;
+  std::map<const StreamState*, std::deque<Span>> pending_;
+  /// A marker whose time on the host's clock is taken as known.
+  Ref<Marker> anchor_;
+  Time anchor_time_;
+};
+
+}  // namespace backplane::detail
