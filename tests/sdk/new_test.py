@@ -5,6 +5,11 @@ import re
 
 from programs import BUILD, SOURCE, ProgramTest
 
+# The guide's queue starts a thread for each copy, too many for the ops that fall back.
+STEP_CASES = [
+    f"--filter={part}"
+    for part in ("Queue", "Fence", "Event", "Stream", "Prepare", "Launch", "Relu", "Graph")
+]
 STRICT = "-Wall -Wextra -Wpedantic -Werror"
 
 
@@ -70,7 +75,8 @@ class NewTest(ProgramTest):
         file = self.folder / "acme/acme.cpp"
         self.assertLessEqual(len(file.read_text().splitlines()), 100)
         self.build("acme")
-        passed = [self.check("acme")]
+        self.assertGreater(self.check("acme"), 20)
+        passed = [self.check("acme", *STEP_CASES)]
         self.expect_the_cpus_losses("acme")
 
         source = "#include <functional>\n#include <future>\n" + file.read_text()
@@ -82,7 +88,7 @@ class NewTest(ProgramTest):
                     source = edited(source, place, code)
             file.write_text(source)
             self.build("acme")
-            passed.append(self.check("acme"))
+            passed.append(self.check("acme", *STEP_CASES))
         # The queue and the op each turn skips into passes.
         self.assertEqual(len(passed), 4)
         self.assertTrue(passed[0] < passed[1] < passed[2] <= passed[3], passed)

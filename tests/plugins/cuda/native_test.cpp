@@ -3,12 +3,22 @@
 #include <thread>
 
 #include "cuda_test.hpp"
+#include "random_programs.hpp"
 
 namespace backplane::test {
 namespace {
 
 const bool registered = register_conformance(
     "Cuda", [] { return cuda_registry().open("cuda:0"); }, [] { return installed_table("cuda"); });
+
+TEST(CudaRandomPrograms, MatchTheModelAndItsRaces) {
+  const ValidatedOpener open = [](bool validate) {
+    const Variable variable("BACKPLANE_VALIDATE", validate ? "1" : "0");
+    return cuda_registry().open("cuda:0");
+  };
+  expect_random_programs_match_the_model(open, 10);
+  expect_the_validator_finds_exactly_the_models_races(open, 30);
+}
 
 void scale(const Stream& stream, const Tensor& x, float factor) {
   static const auto call = NVIDIA_FUNCTION(nvidia().blas(), cublasSscal);
