@@ -106,6 +106,17 @@ TEST(Config, AMistakeGetsItsFileLineAndMend) {
   }
 }
 
+TEST(Config, ALetterBeyondAsciiIsNeverTakenForABlank) {
+  for (const std::string letter : {"\u00e9", "\u0416", "\u3042", "\ufefd"}) {
+    for (const std::string& text :
+         {letter + "seed = 1", "seed = " + letter + "1", "seed = 1\"" + letter + "\""}) {
+      EXPECT_ERROR(Config::parse(text), invalid_config, "config:1:") << text;
+    }
+    const Registry registry(Config::parse("require.name = \"\"\"\\\n " + letter + "\"\"\""));
+    EXPECT_THAT(setting(registry.explain("cpu"), "require.name"), ::testing::StartsWith(letter));
+  }
+}
+
 TEST(Config, RefusesWhatIsNoConfigFile) {
   const TempFolder folder;
   EXPECT_ERROR(Config::load(folder.path / "gone.toml"), invalid_config, "gone.toml",

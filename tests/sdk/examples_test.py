@@ -136,7 +136,7 @@ class ExamplesTest(ProgramTest):
             (images, listed, "not an IDX file of images"),
             (images, b"<html>Not found</html>", "not an IDX file"),
             (images, struct.pack(">4I", 0x803, 70, 32, 32), "28 by 28"),
-            (images, struct.pack(">4I", 0x803, 2**32 - 1, 28, 28), "truncated"),
+            (images, struct.pack(">4I", 0x803, 2**32 - 1, 28, 28), "the limit is 100000"),
             (labels, listed[:-1] + b"\x0a", "label 10"),
             (labels, struct.pack(">2I", 0x801, 1) + b"\0", "1 labels for 70 images"),
         ):

@@ -13,7 +13,6 @@ namespace backplane::detail {
 namespace {
 
 constexpr std::size_t max_bytes = 1 << 20;
-constexpr std::size_t max_depth = 32;
 
 [[noreturn]] void refuse_text(std::string_view text, std::size_t at, const std::string& name,
                               std::string_view cause) {
@@ -59,8 +58,7 @@ void check_depth(std::string_view text, const std::string& name) {
       case '\n': depth = outer.back(); break;
       default: break;
     }
-    if (depth > max_depth)
-      refuse_text(text, i, name, "a config is limited to 32 levels of nesting");
+    if (depth > max_config_depth) refuse_text(text, i, name, config_too_deep);
   }
 }
 

@@ -7,6 +7,10 @@
 
 namespace backplane::detail {
 
+/// Each table or list is a level.
+inline constexpr std::size_t max_config_depth = 32;
+inline constexpr std::string_view config_too_deep = "a config is limited to 32 levels of nesting";
+
 /// Reads a file or a pipe, but no more than the size limit and one byte. Throws `invalid_config`.
 std::string read_config_file(const std::filesystem::path& file);
 

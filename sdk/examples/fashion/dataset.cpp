@@ -3,6 +3,7 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <cctype>
 #include <memory>
 #include <system_error>
 
@@ -24,6 +25,10 @@ class IdxFile {
       reject(std::string("it is not an IDX file of ") + (item.empty() ? "labels" : "images"));
     count_ = number();
     if (count_ == 0) reject("it holds no items");
+    if (count_ > max_items) {
+      reject("its header promises " + std::to_string(count_) + " items, and the limit is " +
+             std::to_string(max_items));
+    }
     for (const std::uint32_t size : item) {
       if (number() != size) reject("its images are not 28 by 28");
       item_bytes_ *= size;
@@ -40,7 +45,10 @@ class IdxFile {
   }
 
   [[noreturn]] void reject(const std::string& cause) const {
-    throw DataError(path_ + ": " + cause);
+    std::string shown = path_;
+    std::replace_if(
+        shown.begin(), shown.end(), [](unsigned char byte) { return std::iscntrl(byte); }, '?');
+    throw DataError(shown + ": " + cause);
   }
 
  private:
@@ -52,12 +60,13 @@ class IdxFile {
       reject(code == Z_BUF_ERROR ? "it is truncated" : "its compressed data is damaged");
   }
 
-  /// It grows with what is really there, since a wrong header may promise terabytes.
+  /// Touches only as much memory as the file really fills.
   std::vector<std::uint8_t> take(std::size_t size, std::size_t optional = 0) {
     std::vector<std::uint8_t> bytes;
+    bytes.reserve(size + optional);
     for (int got = 1; got > 0 && bytes.size() < size + optional;) {
       const std::size_t start = bytes.size();
-      bytes.resize(std::min<std::size_t>(size + optional, start + (1 << 24)));
+      bytes.resize(std::min<std::size_t>(size + optional, start + (1 << 18)));
       got = gzread(file_.get(), &bytes[start], static_cast<unsigned>(bytes.size() - start));
       check_stream();
       bytes.resize(start + got);
@@ -84,15 +93,15 @@ class IdxFile {
 Dataset Dataset::read(const std::filesystem::path& folder, const std::string& split) {
   IdxFile images(folder / (split + "-images-idx3-ubyte"), {side, side});
   IdxFile labels(folder / (split + "-labels-idx1-ubyte"), {});
+  if (labels.count() != images.count()) {
+    labels.reject("it has " + std::to_string(labels.count()) + " labels for " +
+                  std::to_string(images.count()) + " images");
+  }
   Dataset data{images.items(), {}};
   for (const std::uint8_t label : labels.items()) {
     if (label >= classes)
       labels.reject("it has the label " + std::to_string(label) + ", and the classes are 0 to 9");
     data.labels.push_back(label);
-  }
-  if (labels.count() != images.count()) {
-    labels.reject("it has " + std::to_string(labels.count()) + " labels for " +
-                  std::to_string(images.count()) + " images");
   }
   return data;
 }

@@ -10,6 +10,8 @@ namespace fashion {
 
 inline constexpr std::int64_t side = 28;
 inline constexpr std::int64_t classes = 10;
+/// Of one file. It bounds the memory that a small gzip file can ask for.
+inline constexpr std::size_t max_items = 100'000;
 
 /// A data file is missing, or is not what it should be.
 struct DataError : std::runtime_error {
