@@ -145,7 +145,10 @@ void StreamState::perform_record(Marker& marker) {
     queue_->turn = false;
     queue_->turn.notify_one();
   }
-  if (!marker.has_fence) context_.lose(failure->what());
+  if (!marker.has_fence) {
+    context_.lose(failure->what());
+    context_.check_not_lost();
+  }
   if (failure) rethrow(failure);
 }
 
