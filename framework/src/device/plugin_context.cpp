@@ -125,11 +125,14 @@ bool PluginContext::fence_query(bp_fence fence) {
 void PluginContext::fence_wait(bp_fence fence) {
   if (!serialised_) return call(table_.fence_wait, "queues", fence);
   // Blocking inside the lock would stop every other thread.
-  for (int turn = 0; !fence_query(fence); turn = std::min(turn + 1, 600)) {
+  using Seconds = std::chrono::duration<double>;
+  const auto start = std::chrono::steady_clock::now();
+  for (int turn = 0; !fence_query(fence); turn = std::min(turn + 1, 100)) {
     if (turn < 100) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(std::chrono::microseconds(turn - 99));
+      const Seconds waited = std::chrono::steady_clock::now() - start;
+      std::this_thread::sleep_for(std::min(waited / 64, Seconds(0.005)));
     }
   }
 }
