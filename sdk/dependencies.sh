@@ -2,7 +2,7 @@
 # Installs what is missing of the packages that Backplane is built with. Where there is no apt, it
 # prints what to install.
 #
-# Usage: sdk/dependencies.sh [tests] [lint]
+# Usage: sdk/dependencies.sh [tests] [lint] [fuzz]
 set -euo pipefail
 
 packages=(g++ cmake ninja-build ccache libboost-dev libspdlog-dev libtomlplusplus-dev libcli11-dev
@@ -11,8 +11,9 @@ for group in "$@"; do
   case $group in
     tests) packages+=(libgtest-dev libgmock-dev libbenchmark-dev libboost-context-dev pocl-opencl-icd clang python3 xz-utils) ;;
     lint) packages+=(clang-tidy shellcheck python3-venv git) ;;
+    fuzz) packages+=(libclang-rt-dev) ;;
     *)
-      echo "usage: $0 [tests] [lint]" >&2
+      echo "usage: $0 [tests] [lint] [fuzz]" >&2
       exit 2
       ;;
   esac

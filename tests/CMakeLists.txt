@@ -18,7 +18,8 @@ function(add_test_program name)
 endfunction()
 
 function(discover_tests name)
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES TIMEOUT 120)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 ${ARGN}
+    PROPERTIES TIMEOUT 120)
 endfunction()
 
 function(add_python_test file)
@@ -32,6 +33,7 @@ function(add_python_test file)
   set_tests_properties(${name} PROPERTIES TIMEOUT 400 PROCESSORS 2)
 endfunction()
 
+add_python_test(framework/relocation_test.py)
 add_python_test(sdk/check_test.py)
 add_python_test(sdk/cli_test.py)
 add_python_test(sdk/examples_test.py)
@@ -78,7 +80,41 @@ target_compile_definitions(backplane_tests PRIVATE
   BACKPLANE_TEST_PLUGIN_DIR="${BACKPLANE_TEST_PLUGIN_DIR}")
 target_link_libraries(backplane_tests PRIVATE toy_backend nlohmann_json::nlohmann_json)
 add_dependencies(backplane_tests test_plugins)
-discover_tests(backplane_tests)
+# The conformance cases of a backend share a process, since starting one costs more than most cases.
+discover_tests(backplane_tests TEST_FILTER -On*)
+foreach(backend Cpu Minimal Toy OneQueue)
+  add_test(NAME Conformance.${backend} COMMAND backplane_tests --gtest_filter=On${backend}* --gtest_brief)
+  set_tests_properties(Conformance.${backend} PROPERTIES
+    TIMEOUT 400 FAIL_REGULAR_EXPRESSION " 0 tests from")
+endforeach()
+
+find_package(ZLIB REQUIRED)
+add_test_program(fault_tests framework/fault_test.cpp framework/limits_test.cpp framework/saboteur.cpp)
+target_compile_definitions(fault_tests PRIVATE BACKPLANE_TEST_PLUGIN_DIR="${BACKPLANE_TEST_PLUGIN_DIR}")
+target_link_libraries(fault_tests PRIVATE toy_backend fashion ZLIB::ZLIB)
+add_dependencies(fault_tests backplane_flawed)
+discover_tests(fault_tests)
+
+# A sanitizer holds freed memory back, so under one nothing would be flat.
+if(NOT BACKPLANE_SANITIZE)
+  add_executable(soak benchmarks/soak.cpp)
+  target_link_libraries(soak PRIVATE Backplane::backplane Backplane::sdk)
+  add_dependencies(soak backplane_cpu backplane_toy)
+  foreach(device cpu toy)
+    add_test(NAME Soak.${device} COMMAND soak --device ${device} --operations 100000 --opens 500 --wait 0)
+    set_tests_properties(Soak.${device} PROPERTIES
+      TIMEOUT 120 ENVIRONMENT BACKPLANE_PLUGIN_PATH=${BACKPLANE_TEST_PLUGIN_DIR})
+  endforeach()
+
+  # fuzz/run.sh links and runs these. Here they are only compiled, each entry point under a new name.
+  add_library(fuzz_targets OBJECT
+    fuzz/config_fuzz.cpp fuzz/dataset_fuzz.cpp fuzz/selector_fuzz.cpp fuzz/size_fuzz.cpp)
+  target_include_directories(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/framework/src)
+  target_link_libraries(fuzz_targets PRIVATE fashion)
+  backplane_compile_quickly(fuzz_targets)
+  set_target_properties(fuzz_targets PROPERTIES
+    UNITY_BUILD ${BACKPLANE_UNITY_BUILD} UNITY_BUILD_UNIQUE_ID LLVMFuzzerTestOneInput)
+endif()
 
 if(NOT BACKPLANE_NO_CUDA_REASON)
   find_package(benchmark REQUIRED)

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <any>
+#include <barrier>
 #include <thread>
 
 #include "toys.hpp"
@@ -52,6 +53,30 @@ TEST(Lifetime, AnEmptyHandleThrows) {
                "out is an empty handle");
 }
 
+TEST(Lifetime, EachThreadRegainsItsOwnDeviceAndAFreeGoesToTheBuffers) {
+  const std::array devices{open("cpu"), open_toy(), toy_registry().open("minimal")};
+  Buffer buffer = devices[2].stream().allocate(64);
+  std::barrier step(3);
+  run_on_threads(3, [&](int i) {
+    const DeviceScope outer(devices.at(i % 2));
+    try {
+      step.arrive_and_wait();
+      const DeviceScope inner(devices.at(1 - i % 2));
+      if (i == 2) buffer = {};
+      step.arrive_and_wait();
+      EXPECT_TRUE(devices.at(1 - i % 2).is_current());
+      if (i == 0) throw std::runtime_error("leaves the scope");
+    } catch (const std::runtime_error&) {
+      EXPECT_EQ(i, 0);
+    }
+    EXPECT_TRUE(devices.at(i % 2).is_current());
+    EXPECT_FALSE(devices.at(1 - i % 2).is_current());
+  });
+  EXPECT_EQ(devices[2].memory_stats().live, 0);
+  EXPECT_EQ(devices[2].memory_stats().reserved, 128);
+  EXPECT_EQ(devices[0].memory_stats().reserved + devices[1].memory_stats().reserved, 0);
+}
+
 Stream global_stream;
 Tensor global_tensor;
 
@@ -87,9 +112,8 @@ float sum_of_large_product(const Stream& stream) {
 }
 
 TEST(Lifetime, AForkedChildGetsErrorsFromOldHandlesAndCanOpenAnew) {
-#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
-  GTEST_SKIP() << "a sanitizer's own locks are not safe in the child of a busy process";
-#endif
+  if (is_sanitized)
+    GTEST_SKIP() << "a sanitizer's own locks are not safe in the child of a busy process";
   Stream stream = open({.backend = "cpu", .options = {{"threads", "2"}}}).stream();
   Tensor x = upload(stream, {1});
   const std::jthread busy([other = stream.device().stream(1)](const std::stop_token& stop) {

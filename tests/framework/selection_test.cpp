@@ -36,6 +36,20 @@ TEST(Selection, ASingleNameWorksOrIsAnError) {
   EXPECT_ERROR(toy_registry(none).open(), unavailable, "(from BACKPLANE_DEVICE)", "no device");
 }
 
+TEST(Selection, CudaWithoutAGpuIsAnErrorWhereverItIsAskedFor) {
+  const Variable hidden("CUDA_VISIBLE_DEVICES", "");
+  const Registry registry;
+  const Device fallback = registry.open("cuda,cpu");
+  EXPECT_EQ(fallback.id(), "cpu:0");
+  const std::string reason = reason_for(fallback.explanation(), "cuda");
+  EXPECT_THAT(reason, ::testing::ContainsRegex("driver|device|libcuda|libbackplane_cuda"));
+  EXPECT_ERROR(registry.open("cuda:0"), unavailable, "\"cuda:0\"", reason);
+  EXPECT_ERROR(Registry(Config::parse("device = 'cuda:0'")).open(), unavailable, "config:1:1",
+               reason);
+  const Variable device("BACKPLANE_DEVICE", "cuda:0");
+  EXPECT_ERROR(Registry().open(), unavailable, "BACKPLANE_DEVICE", reason);
+}
+
 TEST(Selection, AListGivesTheFirstThatWorksAndCanSayWhy) {
   const LogCapture log;
   const Device device = toy_registry("backend.toy.devices = 0").open("toy,cpu,minimal");

@@ -10,19 +10,19 @@ Device open_toy_plugin(const std::string& options) {
 }
 
 const bool on_cpu = register_conformance(
-    "Cpu",
+    "OnCpu",
     [] {
       return open({.backend = "cpu", .options = {{"threads", "2"}}});
     },
     [] { return installed_table("cpu"); });
 const bool on_minimal = register_conformance(
-    "Minimal", [] { return toy_registry("op_fallback = 'allow'").open("minimal"); },
+    "OnMinimal", [] { return toy_registry("op_fallback = 'allow'").open("minimal"); },
     [] { return &sdk::backend_table<MinimalBackend>("minimal"); });
 const bool on_toy = register_conformance(
-    "Toy", [] { return open_toy_plugin("splits = true\nqueues = 100"); },
+    "OnToy", [] { return open_toy_plugin("splits = true\nqueues = 100"); },
     [] { return &conformance::load_table(test_plugin("toy")); });
 const bool on_one_queue =
-    register_conformance("OneQueue", [] { return open_toy_plugin("queues = 1"); });
+    register_conformance("OnOneQueue", [] { return open_toy_plugin("queues = 1"); });
 
 }  // namespace
 }  // namespace backplane::test

@@ -22,6 +22,12 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
 
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+inline constexpr bool is_sanitized = true;
+#else
+inline constexpr bool is_sanitized = false;
+#endif
+
 /// Whether `action` throws an `Error` with that code and all of `parts` in its message.
 ::testing::AssertionResult throws(ErrorCode code, const std::vector<std::string>& parts,
                                   const std::function<void()>& action);
