@@ -183,14 +183,14 @@ class Faults : public ::testing::TestWithParam<Target> {
            (fault == Fault::runs_out && (call == "fence_create" || call == "fence_record"));
   }
 
-  void run(void (*workload)(Scene&), Fault fault, int call) {
+  void run(void (*workload)(Scene&), Fault fault, const std::string& call, int passes) {
     const auto attempt = [&](void (*work)(Scene&), Scene& scene) {
       scene.v = static_cast<float>(1 + ++attempts_ % 1000);
       work(scene);
     };
     Scene scene{.device = {}, .spare = spares_.open("victim:1")};
     const Registry fresh = registry();
-    saboteur::arm(fault, call);
+    saboteur::arm(fault, call, passes);
     survives(fault, [&] {
       scene.device = fresh.open("victim:0");
       attempt(workload, scene);
@@ -217,11 +217,16 @@ class Faults : public ::testing::TestWithParam<Target> {
          {use_transfers, use_streams, use_ops, use_constants, use_graphs, use_hosts_code,
           use_two_devices, use_native_handles, leave_work_queued}) {
       ++number;
-      for (int call = 0; call == 0 || !saboteur::struck().empty(); ++call) {
-        run(workload, fault, call);
-        EXPECT_THAT(saboteur::leaks(), IsEmpty());
-        ASSERT_FALSE(HasFailure())
-            << "in workload " << number << ", at call " << call << ", " << saboteur::struck();
+      run(workload, fault, "", -1);
+      ASSERT_THAT(saboteur::leaks(), IsEmpty());
+      // Threads change the order of the calls from run to run, so each name is counted by itself.
+      for (const std::string& call : saboteur::calls_made()) {
+        for (int passes = 0; passes == 0 || !saboteur::struck().empty(); ++passes) {
+          run(workload, fault, call, passes);
+          EXPECT_THAT(saboteur::leaks(), IsEmpty());
+          ASSERT_FALSE(HasFailure())
+              << "in workload " << number << ", at " << call << ' ' << passes;
+        }
       }
     }
     EXPECT_EQ(saboteur::spared(), GetParam().unused);
@@ -240,10 +245,10 @@ TEST_P(Faults, AfterAnyCallRunsOutOfMemoryTheDeviceWorksOn) { sweep(Fault::runs_
 TEST_P(Faults, AfterALossInAnyCallAnotherDeviceWorksOn) { sweep(Fault::loses_device); }
 
 TEST_P(Faults, ALossInMidRunEndsEveryThreadAndSparesAnotherDevice) {
-  for (const int call : {50, 151, 302, 603}) {
+  for (const int passes : {50, 151, 302, 603}) {
     {
       const Device spare = spares_.open("victim:1");
-      saboteur::arm(Fault::loses_device, call);
+      saboteur::arm(Fault::loses_device, "", passes);
       const Device device = registry().open("victim:0");
       run_on_threads(4, [&](int thread) {
         Scene scene{thread == 0 ? spare : device, {}};

@@ -31,8 +31,8 @@ int generation = 0;
 int countdown = -1;
 Fault planned = Fault::fails_once;
 bool lasts = false;
-std::string failed_call;
-std::set<std::string> failable, have_failed;
+std::string awaited_call, failed_call;
+std::set<std::string> failable, have_failed, have_come;
 std::map<std::string_view, int> successes;
 
 std::set<bp_context> victims;
@@ -66,7 +66,8 @@ void drain() {
 
 /// What a call on device 0 fails with; BP_OK if it goes through.
 bp_code strike(std::string_view call, bp_error* error) {
-  if (countdown >= 0 && countdown-- == 0) {
+  have_come.emplace(call);
+  if ((awaited_call.empty() || call == awaited_call) && countdown >= 0 && countdown-- == 0) {
     have_failed.insert(failed_call = call);
     lasts = planned != Fault::fails_once;
     if (!lasts) return report(BP_FAILED, error);
@@ -298,13 +299,20 @@ const bp_backend& wrap(const bp_backend& table) {
   return kept->emplace_back(outer.main);
 }
 
-void arm(Fault fault, int call) {
+void arm(Fault fault, const std::string& call, int passes) {
   const Guard guard(mutex);
   ++generation;
   planned = fault;
-  countdown = call;
+  awaited_call = call;
+  countdown = passes;
+  have_come.clear();
   lasts = false;
   failed_call.clear();
+}
+
+std::set<std::string> calls_made() {
+  const Guard guard(mutex);
+  return have_come;
 }
 
 void heal() {

@@ -19,9 +19,11 @@ enum class Fault {
 /// native streams, peer access, and modules whose one function copies `groups[0]` bytes.
 const bp_backend& wrap(const bp_backend& inner);
 
-/// Gives device 0 a new UUID, and so undoes a loss. Its call number `call` will fail, counting from
-/// 0 and from now. Device 1 never fails.
-void arm(Fault fault, int call);
+/// Gives device 0 a new UUID, and so undoes a loss. After `passes` calls of that name, or of any
+/// name if it is empty, the next will fail; with -1, none will. Device 1 never fails.
+void arm(Fault fault, const std::string& call, int passes);
+/// The names of the calls that could have failed since `arm`.
+std::set<std::string> calls_made();
 /// Ends any fault but a loss.
 void heal();
 /// The name of the call that failed since `arm`; empty if none has.
