@@ -116,6 +116,8 @@ if(NOT BACKPLANE_SANITIZE)
     UNITY_BUILD ${BACKPLANE_UNITY_BUILD} UNITY_BUILD_UNIQUE_ID LLVMFuzzerTestOneInput)
 endif()
 
+add_subdirectory(benchmarks/peers)
+
 if(NOT BACKPLANE_NO_CUDA_REASON)
   find_package(benchmark REQUIRED)
   add_subdirectory(support/cuda_standin)

@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "bench.hpp"
 #include "check_command.hpp"
 #include "check_server.hpp"
 #include "child.hpp"
@@ -16,7 +17,7 @@ int run(int argc, char** argv) {
     bp::cli::serve_check(bp::cli::adopt_socket(argv[2], argv[3]));
     return 0;
   }
-  CLI::App app("Lists, explains and checks Backplane's devices.", "backplane");
+  CLI::App app("Lists, explains, checks and measures Backplane's devices.", "backplane");
   app.set_version_flag("--version", BACKPLANE_VERSION);
   app.require_subcommand(1);
   bp::cli::Arguments arguments;
@@ -26,6 +27,9 @@ int run(int argc, char** argv) {
   CLI::App* explain = app.add_subcommand("explain", "Say which device would be opened, and why");
   CLI::App* check = app.add_subcommand("check", "Run the conformance suite on a device");
   explain->add_option("selector", arguments.selector, "Such as cuda:1, gpu or cuda,cpu");
+  CLI::App* bench =
+      app.add_subcommand("bench", "Measure latency, bandwidth, matmul and convolution");
+  bench->add_option("selector", arguments.selector, "Such as cuda:1, gpu or cuda,cpu");
   bp::cli::CheckOptions checking;
   check->add_option("selector", arguments.selector, "A selector, or a plugin file")->required();
   check
@@ -36,7 +40,7 @@ int run(int argc, char** argv) {
   check->add_option("--timeout", checking.timeout, "The time limit of each case")
       ->type_name("SECONDS")
       ->capture_default_str();
-  for (CLI::App* command : {devices, explain, check}) {
+  for (CLI::App* command : {devices, explain, check, bench}) {
     command->add_option("--config", config, "A config file")->type_name("FILE");
     command->add_option("--profile", arguments.profile, "A profile of the config")
         ->type_name("NAME");
@@ -62,6 +66,7 @@ int run(int argc, char** argv) {
     return bp::cli::check(arguments, checking);
   }
   const bp::Registry registry(has_config ? bp::Config::load(config) : bp::Config::load());
+  if (bench->parsed()) return bp::cli::bench(registry, arguments);
   return devices->parsed() ? bp::cli::devices(registry, arguments)
                            : bp::cli::explain(registry, arguments);
 }

@@ -48,6 +48,22 @@ class CliTest(ProgramTest):
         )
         self.assertEqual([one["device"] for one in answer["candidates"]], ["nope", "cpu:0"])
 
+    def test_bench_marks_fallbacks_and_skips_what_cannot_run(self):
+        settings = f"plugins.paths = ['{PLUGINS}']\nbackend.toy.memory_limit = '1 MiB'\n"
+        config = self.write("app.toml", settings + "[profile.strict]\nop_fallback = 'error'")
+        report = self.json_of("bench", "toy", "--config", config)
+        results = {result["name"]: result for result in report["results"]}
+        self.assertEqual((report["device"], report["simulated"]), ("toy:0", True))
+        self.assertEqual(
+            [results[name]["fell_back"] for name in ("op", "matmul f32")], [False, True]
+        )
+        self.assertGreater(results["matmul f32"]["value"], 0)
+        self.assertIn("out of memory", results["conv2d f32"]["skipped"])
+        text = self.run_program(
+            CLI, "bench", "toy", "--config", config, "--profile", "strict"
+        ).stdout
+        self.assertRegex(text, "simulated(?s:.*)matmul f32 +skipped: .*op_fallback")
+
     def test_exit_status_tells_no_device_from_bad_usage(self):
         self.assertIsNone(self.json_of("explain", "cuda:0", status=1)["selected"])
         bad = self.write("bad.toml", "\n[backend.cpu]\nthread = 2")

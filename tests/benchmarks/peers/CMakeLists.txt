@@ -1,0 +1,31 @@
+# tests/benchmarks/run.sh builds these. Without libtorch, the rows that need it are left out.
+find_package(benchmark REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+set(BACKPLANE_TORCH_DIR "" CACHE PATH "The folder of PyTorch's Python package, for the benchmarks")
+
+add_executable(peer_benchmark EXCLUDE_FROM_ALL
+  bandwidth.cpp comparison.cpp footprint.cpp onednn.cpp queueing.cpp)
+set_target_properties(peer_benchmark PROPERTIES UNITY_BUILD ${BACKPLANE_UNITY_BUILD})
+add_executable(start_with_backplane EXCLUDE_FROM_ALL start_with_backplane.cpp)
+add_executable(start_with_onednn EXCLUDE_FROM_ALL start_with_onednn.cpp)
+add_dependencies(peer_benchmark backplane_cpu start_with_backplane start_with_onednn backplane_toy)
+target_compile_definitions(peer_benchmark PRIVATE
+  START_WITH_BACKPLANE="$<TARGET_FILE:start_with_backplane>"
+  START_WITH_ONEDNN="$<TARGET_FILE:start_with_onednn>"
+  SOME_PLUGIN="$<TARGET_FILE:backplane_toy>")
+target_link_libraries(start_with_backplane PRIVATE Backplane::backplane)
+target_link_libraries(peer_benchmark PRIVATE Backplane::backplane benchmark::benchmark OpenMP::OpenMP_CXX)
+foreach(target peer_benchmark start_with_onednn)
+  target_include_directories(${target} SYSTEM PRIVATE ${BACKPLANE_DNNL_INCLUDE_DIR})
+  target_link_libraries(${target} PRIVATE ${BACKPLANE_DNNL_LIBRARY})
+endforeach()
+
+if(BACKPLANE_TORCH_DIR)
+  target_sources(peer_benchmark PRIVATE torch_calls.cpp torch_ops.cpp)
+  set_source_files_properties(torch_calls.cpp torch_ops.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  # The calls that this file times take microseconds, and ATen's headers are slow to optimise.
+  set_source_files_properties(torch_ops.cpp PROPERTIES COMPILE_OPTIONS -O1)
+  target_include_directories(peer_benchmark SYSTEM PRIVATE ${BACKPLANE_TORCH_DIR}/include)
+  target_link_libraries(peer_benchmark PRIVATE
+    ${BACKPLANE_TORCH_DIR}/lib/libtorch_cpu.so ${BACKPLANE_TORCH_DIR}/lib/libc10.so)
+endif()
