@@ -22,7 +22,8 @@ bool suits_packing(const sdk::Product& op) {
   for (std::size_t i = 0; i + 2 < op.b.rank(); ++i) {
     if (op.b.shape[i] > 1 && op.b.strides[i] != 0) return false;
   }
-  return op.b.is_constant && op.m <= 128;
+  // A narrow one would be mostly padding.
+  return op.b.is_constant && op.m <= 128 && op.n >= 16;
 }
 
 template <class T>

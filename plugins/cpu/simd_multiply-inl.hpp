@@ -25,7 +25,7 @@ HWY_INLINE void update_row(D d, T* out, std::int64_t stride, std::int64_t count,
     hn::StoreU(left, d, out);
     return hn::StoreU(right, d, out + lanes);
   }
-  std::array<T, 128 / sizeof(T)> sums;
+  std::array<T, 2 * hn::MaxLanes(D())> sums{};
   hn::StoreU(left, d, sums.data());
   hn::StoreU(right, d, sums.data() + lanes);
   for (std::int64_t j = 0; j < count; ++j)

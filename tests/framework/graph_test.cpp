@@ -207,21 +207,37 @@ TEST(Constant, TheCpuPacksWeightsOnceForEachKernelAndBoundsTheCopies) {
   EXPECT_LE(device.memory_stats().live, before + 8 * w.bytes().size());
 }
 
+TEST(Constant, IsNotPackedByARecordingWhichRunsNothing) {
+  const Device device = CountedCpu::open_it();
+  const Stream stream = device.stream();
+  const Tensor weights = upload(stream, std::vector<float>(256), {16, 16});
+  const Tensor out = stream.empty({16, 16});
+  Gate gate(device.stream(1));
+  ops::fill(device.stream(1), weights, 1);
+  const Tensor w = stream.constant(weights);
+  const Graph graph = stream.record_graph([&] { ops::matmul(stream, out, w, w); });
+  gate.open();
+  device.synchronize();
+  EXPECT_EQ(CountedCpu::packs, 0);
+  graph.replay();
+  EXPECT_THAT(stream.download<float>(out), Each(16));
+}
+
 TEST(Constant, IsPackedAgainIfAFailureDroppedThePacking) {
   const Stream stream = CountedCpu::open_it().stream();
-  const Tensor w = stream.constant(upload(stream, {1, 2, 3, 4}, {2, 2}));
-  const Tensor out = stream.empty({2, 2});
+  const Tensor w = stream.constant(upload(stream, std::vector<float>(256, 2), {16, 16}));
+  const Tensor out = stream.empty({16, 16});
   const auto multiply = [&] { ops::matmul(stream, out, w, w); };
   Gate gate(stream);
   stream.enqueue([] { throw std::runtime_error("on purpose"); });
-  const Graph graph = stream.record_graph(multiply);
   multiply();
+  const Graph graph = stream.record_graph(multiply);
   gate.open();
   EXPECT_ERROR(stream.synchronize(), failed, "on purpose");
   graph.replay();
-  EXPECT_THAT(stream.download<float>(out), ElementsAre(7, 10, 15, 22));
+  EXPECT_THAT(stream.download<float>(out), Each(64));
   multiply();
-  EXPECT_THAT(stream.download<float>(out), ElementsAre(7, 10, 15, 22));
+  EXPECT_THAT(stream.download<float>(out), Each(64));
   EXPECT_EQ(CountedCpu::packs, 1);
 }
 

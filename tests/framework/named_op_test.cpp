@@ -56,6 +56,46 @@ TEST(NamedOp, AFallbackIsQueuedReplayedAndFailsOnlyItsOwnStream) {
   EXPECT_THAT(stream.download<float>(x), ElementsAre(9));
 }
 
+TEST(NamedOp, DoesNotFallBackOnceItHasQueuedWork) {
+  Registry registry = toy_registry("op_fallback = 'allow'");
+  registry.add_op("app.accumulate", "cpu", accumulate_on_cpu);
+  registry.add_op("app.accumulate", "toy", [](const Stream& stream, const ops::Call& call) {
+    ops::add(stream, call.outputs[0], call.outputs[0], call.inputs[0]);
+    stream.address(call.outputs[0], Use::read);
+  });
+  const Stream stream = registry.open("toy").stream();
+  const Tensor x = upload(stream, {1});
+  const auto call = [&] { ops::call(stream, "app.accumulate", {x}, {x}, {.scalars = {1}}); };
+  EXPECT_ERROR(call(), failed, "a part of its work", "no pointers");
+  EXPECT_ERROR(stream.record_graph(call), failed, "a part of its work");
+  EXPECT_THAT(stream.download<float>(x), ElementsAre(2));
+}
+
+TEST(CrossDevice, LaterWorkOnTheSourcesStreamFollowsTheWholeCopy) {
+  const Stream from = open_toy().stream();
+  const Stream to = open("cpu").stream(1);
+  const Tensor source = upload(from, {1});
+  for (int round = 0; round < 50; ++round) {
+    const Tensor target = upload(to.device().stream(0), {0});
+    to.copy(target.bytes(), source.bytes());
+    from.synchronize();
+    EXPECT_THAT(to.device().stream(0).download<float>(target), ElementsAre(1));
+  }
+}
+
+TEST(HostAllocator, OneThatThrowsCostsNoneOfTheLimit) {
+  const Device device = open({.memory_limit = 8 << 20});
+  int failures = 3;
+  device.set_allocator(
+      [&](std::uint64_t bytes) {
+        if (failures-- > 0) throw std::runtime_error("not now");
+        return std::aligned_alloc(64, bytes);
+      },
+      std::free);
+  for (int i = 0; i < 3; ++i) EXPECT_ERROR(device.stream().allocate(3 << 20), failed, "not now");
+  EXPECT_EQ(device.stream().allocate(8 << 20).size(), 8U << 20);
+}
+
 TEST(NamedOp, SaysWhyItCannotRun) {
   Registry registry = toy_registry("op_fallback = 'error'");
   registry.add_op("app.accumulate", "cpu", accumulate_on_cpu);

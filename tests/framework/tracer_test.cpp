@@ -89,6 +89,19 @@ TEST_F(Trace, ShowsFallbacksFailuresAndMemoryOfSeveralDevicesOnceTheyClose) {
   EXPECT_EQ(live.back(), 0);
 }
 
+TEST_F(Trace, CommandsOfThreadsThatShareAStreamDoNotOverlap) {
+  const Stream stream = registry().open("cpu").stream(1);
+  run_on_threads(3, [&](int) {
+    const Buffer buffer = stream.allocate(8);
+    for (int i = 0; i < 1000; ++i) stream.memset(buffer, 0);
+  });
+  stream.synchronize();
+  const std::vector<Json> slices = events({{"name", "memset"}});
+  ASSERT_EQ(slices.size(), 3000U);
+  for (std::size_t i = 1; i < slices.size(); ++i)
+    ASSERT_LE(end(slices[i - 1]), start(slices[i]) + 0.01);
+}
+
 TEST_F(Trace, NamesStayText) {
   const Device device = registry().open("cpu");
   const std::string name = "\"}, {\\\n\x1b</script>\xc3\xa9";

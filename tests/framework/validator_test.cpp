@@ -138,6 +138,15 @@ TEST_P(Validator, ChecksAGraphAtEachReplayAndNotAsItIsRecorded) {
   EXPECT_THAT(second.download<float>(x), ElementsAre(2));
 }
 
+TEST_P(Validator, ForgetsARefusedWriteAndLetsATaskWaitForAnEarlierEvent) {
+  const Tensor x = first.constant(upload(first, {1}));
+  const Event uploaded = first.record();
+  first.enqueue([uploaded] { uploaded.wait(); });
+  first.synchronize();
+  EXPECT_ERROR(first.memset(x.bytes(), 0), invalid_argument, "constant");
+  EXPECT_THAT(second.download<float>(x), ElementsAre(1));
+}
+
 INSTANTIATE_TEST_SUITE_P(, Validator, ::testing::Values("cpu", "toy", "minimal"),
                          [](const auto& one) { return one.param; });
 
@@ -204,6 +213,29 @@ TEST(Overrun, ANeighboursRightfulWriteIsNoOverrun) {
   ops::fill(device.stream(0), right, 4);
   written.set_value();
   EXPECT_NO_THROW(device.synchronize());
+}
+
+TEST(Overrun, TwoAddressesInOneBufferAreBothTheHostsToWrite) {
+  const Stream stream = validating().open("cpu").stream();
+  const Tensor x = upload(stream, {0, 0});
+  auto* high = static_cast<float*>(stream.address(x.slice(0, 1, 2), Use::write));
+  auto* low = static_cast<float*>(stream.address(x.slice(0, 0, 1), Use::write));
+  *high = *low = 1;
+  EXPECT_THAT(stream.download<float>(x), ElementsAre(1, 1));
+  ++static_cast<char*>(stream.address(stream.workspace(256), Use::write))[256];
+  EXPECT_ERROR(stream.synchronize(), validation, "u8[256]", "bytes [0, 1)");
+}
+
+TEST(Overrun, WatchesDoNotKeepDroppedBuffers) {
+  const Device device = validating().open({.memory_limit = 8 << 20});
+  for (int round = 0; round < 50; ++round) {
+    const Buffer buffer = device.stream(0).allocate(1 << 20);
+    device.stream(0).address(buffer, Use::write);
+    device.stream(1).wait(device.stream(0).record());
+    device.stream(1).address(buffer, Use::write);
+  }
+  device.synchronize();
+  EXPECT_EQ(device.memory_stats().live, 0U);
 }
 
 TEST(Validation, IsOffUnlessTheConfigOrItsVariableAsks) {

@@ -52,12 +52,9 @@ bool Order::is_after(const StreamState& on, std::uint64_t stream, std::uint64_t 
          streams_[on.serial()].of(stream) >= number;
 }
 
-HostWait::HostWait(StreamState& stream) : HostWait(Order::now(stream), stream) {
-  if (stream.device().validates()) check_native_writes(stream);
-}
-
-HostWait::HostWait(Moment moment, const StreamState& stream) : moment_(std::move(moment)) {
+HostWait::HostWait(StreamState& stream) : moment_(Order::now(stream)) {
   if (moment_) stream.check_may_block();
+  if (stream.device().validates()) check_native_writes(stream);
 }
 
 }  // namespace backplane::detail

@@ -70,12 +70,10 @@ class Order {
   Clock host_;
 };
 
-/// Spans a wait of the host's, after which the work has ended even if it has failed.
+/// Spans the host's wait for a stream, after which its work has ended even if it has failed.
 class HostWait {
  public:
-  /// For the stream's work so far.
   explicit HostWait(StreamState& stream);
-  HostWait(Moment moment, const StreamState& stream);
   HostWait(const HostWait&) = delete;
   HostWait& operator=(const HostWait&) = delete;
   ~HostWait() { Order::host_saw(moment_); }

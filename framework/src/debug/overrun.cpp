@@ -16,27 +16,31 @@ constexpr std::size_t max_native_watches = 256;
 
 OverrunWatch::OverrunWatch(StreamState& stream, const std::string& name, const Touch& touch,
                            const Touches& all)
-    : block_(touch.buffer->block),
+    : block_(touch.buffer->block.get()),
       lease_(touch.buffer->lease),
       offset_(touch.end()),
       culprit_(cat(name, " on ", stream.name(), " wrote past the end of ", touch.role, ", a ",
                    touch.layout.dtype, touch.layout.shape)) {
   std::uint64_t end = std::min(offset_ + guard_bytes, block_->size);
   for (const Touch& other : all) {
-    if (other.use != Use::read && other.buffer->block == block_ && other.end() > offset_)
+    if (other.use != Use::read && other.buffer->block.get() == block_ && other.end() > offset_)
       end = std::min(end, std::max(other.offset, offset_));
   }
   Order& order = Order::get();
   std::unique_lock lock(order.mutex);
   std::optional<bool> is_guard;
-  shadow_of(*block_, stream.device())
-      .look(offset_, end, [&](std::uint64_t begin, std::uint64_t, const Shadow::State& state) {
-        is_guard = is_guard.value_or(state.is_guard);
-        const bool may_change =
-            state.writer &&
-            !order.is_after(stream, state.writer->stream->serial(), state.writer->number);
-        if (state.is_guard != *is_guard || may_change) end = std::min(end, begin);
-      });
+  Shadow& shadow = shadow_of(*block_, stream.device());
+  shadow_ = block_->shadow;
+  pin_ = shadow.pin.lock();
+  if (!pin_) shadow.pin = pin_ = std::make_shared<Ref<Block>>(block_);
+  shadow.look(offset_, end, [&](std::uint64_t begin, std::uint64_t, const Shadow::State& state) {
+    is_guard = is_guard.value_or(state.is_guard);
+    const bool may_change =
+        state.writer && !state.is_guard &&
+        (state.writer->name == native_code ||
+         !order.is_after(stream, state.writer->stream->serial(), state.writer->number));
+    if (state.is_guard != *is_guard || may_change) end = std::min(end, begin);
+  });
   other_writes_ = other_writes(stream);
   lock.unlock();
   bytes_ = end - offset_;
@@ -52,13 +56,13 @@ OverrunWatch::OverrunWatch(StreamState& stream, const std::string& name, const T
 /// Those that may land between the two looks at the bytes.
 std::uint64_t OverrunWatch::other_writes(const StreamState& stream) const {
   std::uint64_t count = 0;
-  for (const auto& [writer, writes] : block_->shadow->writes)
+  for (const auto& [writer, writes] : shadow_->writes)
     count += writer != &stream || is_native_ ? writes : 0;
   return count;
 }
 
 bool OverrunWatch::lasts() const {
-  return bytes_ > 0 && !before_ && block_->references > 1 && !(lease_ && lease_->is_over);
+  return bytes_ > 0 && !before_ && !is_dropped() && !(lease_ && lease_->is_over);
 }
 
 void OverrunWatch::check(StreamState& stream) const {
@@ -67,7 +71,9 @@ void OverrunWatch::check(StreamState& stream) const {
   const Region seen{after.get(), 0, bytes_};
   copy(stream, CopyDirection::to_host, seen, region(Use::read));
   if (is_native_ && !before_) fill(stream, region(Use::write), guard_value);
-  stream.submit({Task{[watch = *this, after, &stream] { watch.compare(stream, *after); }, false},
+  OverrunWatch watch = *this;
+  watch.pin_ = nullptr;
+  stream.submit({Task{[watch, after, &stream] { watch.compare(stream, *after); }, false},
                  {&seen, 1},
                  "overrun check"});
 }
@@ -111,14 +117,15 @@ void watch_native_writes(StreamState& stream, const Touch& touch) {
   std::unique_lock lock(watches.mutex);
   // A guard that is watched already keeps what has been written to it.
   if (std::any_of(watches.list.begin(), watches.list.end(), [&](const OverrunWatch& known) {
-        return known.block_ == touch.buffer->block && known.offset_ == touch.end() && known.lasts();
+        return known.block_ == touch.buffer->block.get() && known.offset_ == touch.end() &&
+               known.lasts();
       })) {
     return;
   }
   const bool is_full = watches.list.size() >= max_native_watches;
   lock.unlock();
   if (is_full) check_native_writes(stream);
-  OverrunWatch watch(stream, "native code", touch, {});
+  OverrunWatch watch(stream, native_code, touch, {});
   watch.is_native_ = true;
   {
     const std::lock_guard shadows(Order::get().mutex);
@@ -130,16 +137,22 @@ void watch_native_writes(StreamState& stream, const Touch& touch) {
   watches.list.push_back(std::move(watch));
 }
 
+void end_watches_of_dropped_buffers(DeviceState& device) {
+  for (StreamState* stream : device.streams()) {
+    NativeWatches& watches = stream->native_watches();
+    std::unique_lock lock(watches.mutex);
+    const bool has_some = std::any_of(watches.list.begin(), watches.list.end(),
+                                      std::mem_fn(&OverrunWatch::is_dropped));
+    lock.unlock();
+    if (has_some && stream->recording() == nullptr) check_native_writes(*stream);
+  }
+}
+
 void check_native_writes(StreamState& stream) {
   NativeWatches& watches = stream.native_watches();
   std::unique_lock lock(watches.mutex);
-  std::vector<bool> lasts;
-  lasts.reserve(watches.list.size());
-  for (const OverrunWatch& watch : watches.list) lasts.push_back(watch.lasts());
-  const std::vector<OverrunWatch> due = std::exchange(watches.list, {});
-  for (std::size_t i = 0; i < due.size(); ++i) {
-    if (lasts[i]) watches.list.push_back(due[i]);
-  }
+  const std::vector<OverrunWatch> due = watches.list;
+  std::erase_if(watches.list, [](const OverrunWatch& watch) { return !watch.lasts(); });
   lock.unlock();
   for (const OverrunWatch& watch : due) watch.check(stream);
 }

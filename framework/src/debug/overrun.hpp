@@ -16,13 +16,16 @@ class OverrunWatch {
   void check(StreamState& stream) const;
   /// Whether native code may still write there after a check.
   bool lasts() const;
+  bool is_dropped() const { return block_->references == 1; }
 
  private:
-  Region region(Use use) const { return {block_.get(), offset_, bytes_, use}; }
+  Region region(Use use) const { return {block_, offset_, bytes_, use}; }
   std::uint64_t other_writes(const StreamState& stream) const;
   void compare(const StreamState& stream, const Block& after) const;
 
-  Ref<Block> block_;
+  Block* block_;
+  std::shared_ptr<void> pin_;  ///< Keeps the block until the last check has been queued.
+  std::shared_ptr<const Shadow> shadow_;
   std::shared_ptr<const ArenaLease> lease_;
   std::uint64_t offset_;
   std::uint64_t bytes_ = 0;  ///< 0 if nothing can be watched.
@@ -42,6 +45,8 @@ void submit_watched(StreamState& stream, const std::string& name, const Touches&
 void watch_native_writes(StreamState& stream, const Touch& touch);
 /// The host is about to wait for the stream's work, or to record an event.
 void check_native_writes(StreamState& stream);
+/// Queues their last checks, so that their memory can be reused.
+void end_watches_of_dropped_buffers(DeviceState& device);
 
 /// A stream's watches over native code.
 struct NativeWatches {

@@ -56,6 +56,8 @@ class Shadow {
 
   /// How many operations of each stream have written to the block.
   std::map<const StreamState*, std::uint64_t> writes;
+  /// The one reference to the block that all of its `OverrunWatch`es share.
+  std::weak_ptr<void> pin;
 
  private:
   using States = std::map<std::uint64_t, State>;

@@ -120,8 +120,15 @@ void Tracer::write(const Span& span) {
   if (!is_timed) arguments.emplace_back(R"("timing":"submission")");
   if (span.end->failure)
     arguments.push_back("\"failure\":" + json_string(span.end->failure->what()));
-  write_slice(span.name, span.category, span.start->stream.ordinal() + 1,
-              is_timed ? *start : span.start->time, is_timed ? *end : span.end->time,
+  Time from = is_timed ? *start : span.start->time;
+  Time to = is_timed ? *end : span.end->time;
+  // The markers of threads that share a stream interleave, but its commands do not.
+  if (span.category != std::string_view("range")) {
+    Time& busy_until = busy_until_[&span.start->stream];
+    from = std::max(from, busy_until);
+    busy_until = to = std::max(from, to);
+  }
+  write_slice(span.name, span.category, span.start->stream.ordinal() + 1, from, to,
               join(arguments, ","));
 }
 

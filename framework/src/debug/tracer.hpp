@@ -54,6 +54,7 @@ class Tracer {
 
   std::mutex mutex_;
   std::map<const StreamState*, std::deque<Span>> pending_;
+  std::map<const StreamState*, Time> busy_until_;
   /// A marker whose time on the host's clock is taken as known.
   Ref<Marker> anchor_;
   Time anchor_time_;

@@ -41,6 +41,7 @@ class Check {
              quote(lease->arena),
              " has taken back with revert or reset. Allocate it before the mark, or anew");
     }
+    check_writable({touch_.buffer->block.get(), touch_.offset, touch_.layout.extent(), touch_.use});
     const Shadow& shadow = shadow_of(*touch_.buffer->block, stream_.device());
     bool some_is_written = false;
     std::optional<std::pair<std::uint64_t, std::uint64_t>> unwritten;

@@ -13,6 +13,8 @@ namespace backplane::detail {
 
 /// Follows each buffer, so that a write past its end harms nothing and can be seen.
 inline constexpr std::uint64_t guard_bytes = 256;
+/// The name of the call that takes an address.
+inline constexpr const char* native_code = "native code";
 
 /// What a call does with one of its operands.
 struct Touch {

@@ -25,6 +25,10 @@ class HostAllocator {
       native = allocate_(bytes);
     } catch (const std::bad_alloc&) {
       native = nullptr;
+    } catch (const Error&) {
+      throw;
+    } catch (const std::exception& error) {
+      fail(ErrorCode::failed, "the host's allocator threw: ", error.what());
     }
     if (native == nullptr) fail(ErrorCode::out_of_memory, "the host's allocator gave no memory");
     try {

@@ -106,6 +106,10 @@ Block* Allocator::take_new(std::uint64_t size, std::uint64_t reserve, StreamStat
     if (error.code() != ErrorCode::out_of_memory) throw;
     refusal = error.what();
     return nullptr;
+  } catch (...) {
+    lock.lock();
+    promised_ -= reserve;
+    throw;
   }
   block->allocator = this;
   block->size = reserve;

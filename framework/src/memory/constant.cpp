@@ -55,9 +55,10 @@ Constant::Copy Constant::packed(StreamState& stream, SharedKernel& kernel, std::
   if (copy.block && !copy.written->stream.known_failure(*copy.written))
     return {copy.block, copy.written};
 
+  if (stream.recording() != nullptr) return {};
   const Ref<Block> block = stream.device().memory().allocate(bytes, &stream);
   const std::array regions{Region{block.get(), 0, bytes, Use::write}, source};
-  stream.submit_unrecorded(
+  stream.submit(
       {Ref<Work>(new Packing(kernel, input, regions[0].address(), source.address())), regions});
   const Ref<Marker> written = stream.mark();
 

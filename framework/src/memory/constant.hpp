@@ -21,6 +21,7 @@ class Constant final : public Object {
   ~Constant() override;
 
   /// The form that `kernel` wants of `source`, a part of these bytes, in order on `stream`.
+  /// It is empty if it would have to be packed while that stream is being recorded.
   Copy packed(StreamState& stream, SharedKernel& kernel, std::size_t input, const Region& source,
               std::uint64_t bytes);
 

@@ -30,6 +30,19 @@ void transfer_operand(StreamState& stream, CopyDirection direction, const Layout
   copy(stream, direction, to_host ? staged : region, to_host ? region : staged);
 }
 
+/// Another version would repeat what this one has queued, so it cannot decline after that.
+void run_whole_or_not_at_all(const Stream& stream, const ops::Implementation& op,
+                             const ops::Call& call) {
+  const ThreadMode mode(ThreadMode::hosts_op);
+  try {
+    op(stream, call);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unsupported || !mode.has_submitted()) throw;
+    fail(ErrorCode::failed, call.name,
+         " had queued a part of its work when it gave up: ", error.what());
+  }
+}
+
 /// A host's op with operands of its own, for a host task or a graph to keep.
 struct OwnedCall {
   explicit OwnedCall(const ops::Call& call)
@@ -164,7 +177,7 @@ void run_on_dense_copies(const Stream& stream, const ops::Implementation& op,
     if (validates) validate(on, "a dense copy", {{tensor, Use::write, "its destination"}});
     copy_tensor(tensor, given);
   }
-  op(stream, dense.view());
+  run_whole_or_not_at_all(stream, op, dense.view());
   for (std::size_t i = 0; i < call.outputs.size(); ++i)
     copy_tensor(call.outputs[i], dense.tensors[i]);
 }
@@ -172,7 +185,7 @@ void run_on_dense_copies(const Stream& stream, const ops::Implementation& op,
 void run_or_give_dense_copies(const Stream& stream, const ops::Implementation& op,
                               const ops::Call& call) {
   try {
-    return op(stream, call);
+    return run_whole_or_not_at_all(stream, op, call);
   } catch (const Error& error) {
     const auto is_dense = [](const Tensor& tensor) { return !tensor || tensor.is_dense(); };
     if (error.code() != ErrorCode::unsupported ||

@@ -116,10 +116,10 @@ void run_on_packed_constants(StreamState& stream, const Ref<Plan>& plan,
     copies[i] = constants[i]->packed(stream, *plan->kernel, i - max_outputs, given[i],
                                      plan->packed_bytes[i]);
     regions[i] = {copies[i].block.get(), 0, plan->packed_bytes[i], Use::read};
-    all_are_written =
-        all_are_written && copies[i].written->is_finished() && !copies[i].written->failure;
+    all_are_written = all_are_written && copies[i].written && copies[i].written->is_finished() &&
+                      !copies[i].written->failure;
   }
-  // A failure may yet drop the packing, so a graph cannot count on that copy.
+  // A graph can count only on a copy that is there: a failure may yet drop a packing.
   if (Recording* graph = all_are_written ? nullptr : stream.recording()) {
     return graph->add_reissued(
         given, [=, &stream] { run_on_packed_constants(stream, plan, constants, given, scalars); });

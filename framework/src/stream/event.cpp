@@ -73,7 +73,8 @@ std::string Event::error() const {
 
 void Event::wait() const {
   const EventState& event = event_state(*this);
-  const detail::HostWait wait(event.moment, *event.stream);
+  event.stream->wait_until_finished(*event.marker);
+  detail::Order::host_saw(event.moment);
   event.stream->wait(*event.marker);
   if (event.failure) detail::rethrow(event.failure);
 }

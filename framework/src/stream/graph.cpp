@@ -64,6 +64,7 @@ Recording::Recording(StreamState& stream) : stream_(&stream) {}
 Recording::~Recording() = default;
 
 void Recording::keep(std::span<const Region> regions) {
+  ThreadMode::note_submission();
   for (const Region& region : regions) check_writable(region);
   for (const Region& region : regions) {
     if (region.block != nullptr) blocks_.emplace_back(region.block);
@@ -134,7 +135,7 @@ Graph Stream::record_graph(const std::function<void()>& body) const {
   stream.check_not_recording("the recording of another graph");
   if (!body) detail::refuse("the function to record is empty");
   const detail::Ref<detail::Recording> recording = new detail::Recording(stream);
-  const detail::ThreadMode mode(&stream, recording.get());
+  const detail::ThreadMode mode(detail::ThreadMode::records, &stream, recording.get());
   body();
   recording->finish();
   return detail::Access::handle<Graph>(*recording);

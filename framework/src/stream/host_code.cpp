@@ -24,7 +24,7 @@ class ParallelFor final : public Work {
  private:
   static void run_part(void* user, std::int64_t begin, std::int64_t end) {
     auto& self = *static_cast<ParallelFor*>(user);
-    const ThreadMode mode;
+    const ThreadMode mode(ThreadMode::parallel_for);
     try {
       self.body_(self.addresses_, begin, end);
     } catch (...) {

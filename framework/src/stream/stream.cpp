@@ -49,6 +49,7 @@ Buffer Stream::allocate(std::uint64_t bytes) const {
   if (bytes == 0) return BufferState::make<Buffer>(device, nullptr, 0, 0);
   if (!device.validates())
     return BufferState::make<Buffer>(device, device.memory().allocate(bytes, &stream), 0, bytes);
+  end_watches_of_dropped_buffers(device);
   auto block = device.memory().allocate(std::max(bytes, bytes + detail::guard_bytes), &stream);
   note_allocation(*block, 0, bytes);
   return BufferState::make<Buffer>(device, std::move(block), 0, bytes);
@@ -60,7 +61,9 @@ Tensor Stream::empty(const Dims& shape, DType dtype) const {
 
 Buffer Stream::workspace(std::uint64_t bytes) const {
   StreamState& stream = state_of(*this);
-  return BufferState::make<Buffer>(stream.device(), bytes == 0 ? nullptr : stream.workspace(bytes),
+  const std::uint64_t room =
+      stream.device().validates() ? std::max(bytes, bytes + detail::guard_bytes) : bytes;
+  return BufferState::make<Buffer>(stream.device(), bytes == 0 ? nullptr : stream.workspace(room),
                                    0, bytes);
 }
 
@@ -171,7 +174,7 @@ void* Stream::address(const Tensor& tensor, Use use) const {
   if (device.validates() && stream.recording() == nullptr) {
     Touch touch(tensor, use, "its address");
     touch.reads_all = false;
-    validate(stream, "native code", {touch});
+    validate(stream, detail::native_code, {touch});
     watch_native_writes(stream, touch);
   }
   const Region region = detail::region_of(tensor, use);

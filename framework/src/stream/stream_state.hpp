@@ -99,7 +99,8 @@ class StreamState final : public Object {
   /// Whether a marker of this stream is finished. Does not block.
   bool poll(const Marker& marker);
   bool is_idle();
-  /// Blocks until a marker of this stream is finished, and throws its failure.
+  void wait_until_finished(const Marker& marker);
+  /// The same, and throws its failure.
   void wait(const Marker& marker);
   /// The failure that a wait here threw last, if any.
   Failure last_reported();
@@ -149,7 +150,7 @@ class StreamState final : public Object {
   void finish_oldest();
   bool retire_until(const Marker& marker, bool block);
   void wait_until_submitted(const Marker& marker);
-  void wait_until_finished(const Marker& marker);
+
   void start_worker();
   void work();
 

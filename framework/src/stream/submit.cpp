@@ -70,6 +70,7 @@ void StreamState::admit(std::span<const Region> regions) {
 }
 
 Ticket StreamState::issue(std::span<const Region> regions) {
+  ThreadMode::note_submission();
   ++issued_;
   for (const Region& region : regions) {
     if (region.block != nullptr) region.block->note_use(this, issued_);

@@ -11,8 +11,11 @@ thread_local const ThreadMode* innermost_mode = nullptr;
 
 }  // namespace
 
-ThreadMode::ThreadMode(const StreamState* stream, Recording* recording)
-    : stream_(stream), recording_(recording), outer_(std::exchange(innermost_mode, this)) {
+ThreadMode::ThreadMode(Kind kind, const StreamState* stream, Recording* recording)
+    : kind_(kind),
+      stream_(stream),
+      recording_(recording),
+      outer_(std::exchange(innermost_mode, this)) {
   ++alive;
 }
 
@@ -21,9 +24,14 @@ ThreadMode::~ThreadMode() {
   innermost_mode = outer_;
 }
 
+void ThreadMode::note_submission_here() {
+  for (const ThreadMode* mode = innermost_mode; mode != nullptr; mode = mode->outer_)
+    mode->has_submitted_ = true;
+}
+
 Recording* ThreadMode::recording(const StreamState& stream) {
   for (const ThreadMode* mode = innermost_mode; mode != nullptr; mode = mode->outer_) {
-    if (mode->stream_ == nullptr) refuse("the body of a parallel_for cannot queue work or wait");
+    if (mode->kind_ == parallel_for) refuse("the body of a parallel_for cannot queue work or wait");
     if (mode->stream_ == &stream) return mode->recording_;
   }
   return nullptr;

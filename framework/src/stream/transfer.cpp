@@ -51,7 +51,7 @@ void copy_by_host(StreamState& issuer, StreamState& dst_stream, const Region& ds
     dst_stream.submit({Task{move, false}, {&staged, 1}});
     copy(dst_stream, CopyDirection::to_device, dst.part(start, bytes), staged);
   });
-  if (&issuer != &dst_stream) issuer.wait_for(dst_stream.mark(), false);
+  src_stream.wait_for(dst_stream.mark(), false);
 }
 
 }  // namespace

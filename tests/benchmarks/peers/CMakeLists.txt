@@ -21,11 +21,12 @@ foreach(target peer_benchmark start_with_onednn)
 endforeach()
 
 if(BACKPLANE_TORCH_DIR)
-  target_sources(peer_benchmark PRIVATE torch_calls.cpp torch_ops.cpp)
-  set_source_files_properties(torch_calls.cpp torch_ops.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  # A target of their own, since PyTorch's headers include those of another oneDNN.
+  add_library(torch_benchmarks OBJECT EXCLUDE_FROM_ALL torch_calls.cpp torch_ops.cpp)
   # The calls that this file times take microseconds, and ATen's headers are slow to optimise.
   set_source_files_properties(torch_ops.cpp PROPERTIES COMPILE_OPTIONS -O1)
-  target_include_directories(peer_benchmark SYSTEM PRIVATE ${BACKPLANE_TORCH_DIR}/include)
-  target_link_libraries(peer_benchmark PRIVATE
+  target_include_directories(torch_benchmarks SYSTEM PRIVATE ${BACKPLANE_TORCH_DIR}/include)
+  target_link_libraries(torch_benchmarks PUBLIC Backplane::backplane benchmark::benchmark OpenMP::OpenMP_CXX
     ${BACKPLANE_TORCH_DIR}/lib/libtorch_cpu.so ${BACKPLANE_TORCH_DIR}/lib/libc10.so)
+  target_link_libraries(peer_benchmark PRIVATE torch_benchmarks)
 endif()
