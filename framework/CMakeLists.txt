@@ -25,6 +25,8 @@ target_link_libraries(backplane_loading PUBLIC Boost::headers Threads::Threads $
 set_target_properties(backplane_loading PROPERTIES
   POSITION_INDEPENDENT_CODE ON UNITY_BUILD ${BACKPLANE_UNITY_BUILD})
 
+set_source_files_properties(src/core/log.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 add_executable(backplane_probe src/probe/main.cpp)
 target_link_libraries(backplane_probe PRIVATE backplane_loading)
 set_target_properties(backplane_probe PROPERTIES
@@ -107,15 +109,27 @@ target_link_options(backplane PRIVATE
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_compile_options(backplane PRIVATE -mstringop-strategy=libcall)
 endif()
+target_compile_options(backplane PRIVATE -fno-semantic-interposition -fno-plt)
 set_target_properties(backplane PROPERTIES
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/backplane.map
   # These sources are small and share their headers, so batches compile several times faster.
   UNITY_BUILD ${BACKPLANE_UNITY_BUILD}
-  UNITY_BUILD_BATCH_SIZE 11)
-set_source_files_properties(src/config/toml_reader.cpp src/core/log.cpp src/debug/trace_file.cpp PROPERTIES
-  SKIP_UNITY_BUILD_INCLUSION ON)
+  UNITY_BUILD_MODE GROUP)
+# What a small op or an allocation passes through is one batch, so that it can be inlined.
+get_target_property(sources backplane SOURCES)
+foreach(source IN LISTS sources)
+  if(source MATCHES "/(object|plugin_context|allocator|block|block_cache|tensor|plan|run|execute|stream|submit)[.]cpp")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP calls)
+  elseif(source MATCHES "^src/(config|registry)/" AND NOT source MATCHES toml_reader)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP choosing)
+  elseif(source MATCHES "^src/(debug|ops)/" AND NOT source MATCHES trace_file)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ops)
+  elseif(source MATCHES "^src/(device|memory|stream)/")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP devices)
+  endif()
+endforeach()
 
 install(TARGETS backplane EXPORT BackplaneTargets)
 install(TARGETS backplane_probe DESTINATION ${CMAKE_INSTALL_LIBDIR}/backplane)

@@ -18,7 +18,14 @@ void convert(void* dst, std::int64_t dst_stride, const void* src, std::int64_t s
   auto* to = static_cast<To*>(dst);
   const auto* from = static_cast<const Stored*>(src);
   if (dst_stride == 1 && src_stride == 0) {
-    std::fill_n(to, count, cast(*from));
+    // Within the cache, the C library's copy has wider stores than this file is compiled for.
+    if (count > 1 << 16) return void(std::fill_n(to, count, cast(*from)));
+    constexpr std::int64_t seed = 64 / sizeof(To);
+    std::fill_n(to, std::min(count, seed), cast(*from));
+    for (std::int64_t done = seed, part = 0; done < count; done += part) {
+      part = std::min({done, count - done, 128 * seed});
+      std::memcpy(to + done, to, part * sizeof(To));
+    }
   } else if (dst_stride != 1 || src_stride != 1) {
     for (std::int64_t i = 0; i < count; ++i) to[i * dst_stride] = cast(from[i * src_stride]);
   } else if constexpr (std::is_same_v<To, Stored>) {
@@ -27,6 +34,22 @@ void convert(void* dst, std::int64_t dst_stride, const void* src, std::int64_t s
     static const CastRun vectorised = simd().cast_run_for(dtype_of<To>, dtype_of<From>);
     if (vectorised != nullptr) return vectorised(to, from, count);
     for (std::int64_t i = 0; i < count; ++i) to[i] = cast(from[i]);
+  }
+}
+
+constexpr std::int64_t square = 16;
+
+/// Leaves out the first `skipped` rows of the destination, which are another thread's.
+template <class T>
+void transpose_square(std::byte* dst, std::int64_t dst_stride, const std::byte* src,
+                      std::int64_t src_stride, std::int64_t skipped) {
+  std::array<std::array<T, square>, square> from;
+  for (std::int64_t i = 0; i < square; ++i)
+    std::memcpy(&from[i], src + i * src_stride * sizeof(T), sizeof(from[i]));
+  for (std::int64_t i = skipped; i < square; ++i) {
+    std::array<T, square> row;
+    for (std::int64_t j = 0; j < square; ++j) row[j] = from[j][i];
+    std::memcpy(dst + i * dst_stride * sizeof(T), &row, sizeof(row));
   }
 }
 
@@ -50,7 +73,37 @@ Copier::Copier(const Layout& dst, const Layout& src)
     : loop_(sdk::make_loop(sdk::Order::memory, dst.shape, dst.strides, src.strides)),
       convert_(converter(dst.dtype, src.dtype)),
       dst_size_(static_cast<std::int64_t>(size_of(dst.dtype))),
-      src_size_(static_cast<std::int64_t>(size_of(src.dtype))) {}
+      src_size_(static_cast<std::int64_t>(size_of(src.dtype))) {
+  if (loop_.rank < 2 || dst.dtype != src.dtype || dst_size_ < 2) return;
+  const auto& rows = loop_.axes[loop_.rank - 2];
+  const auto& inner = loop_.inner();
+  transposes_ = rows.strides[1] == 1 && inner.strides[0] == 1 && inner.strides[1] > 1 &&
+                rows.size >= square && inner.size >= square;
+}
+
+/// A band is `square` rows of the destination. Squares are moved whole, so that each cache line of
+/// either side is visited once.
+void Copier::transpose_bands(void* dst, const void* src, std::int64_t begin,
+                             std::int64_t end) const {
+  const auto& rows = loop_.axes[loop_.rank - 2];
+  const auto& inner = loop_.inner();
+  const std::int64_t bands = (rows.size + square - 1) / square;
+  const auto move = dst_size_ == 2   ? transpose_square<std::uint16_t>
+                    : dst_size_ == 4 ? transpose_square<std::uint32_t>
+                                     : transpose_square<std::uint64_t>;
+  for (std::int64_t band = begin; band < end; ++band) {
+    // The last square of a row or a column overlaps the one before.
+    const std::int64_t row = std::min(band % bands * square, rows.size - square);
+    const std::int64_t skipped = band % bands * square - row;
+    const auto at = loop_.offsets((band / bands * rows.size + row) * inner.size);
+    for (std::int64_t next = 0; next < inner.size; next += square) {
+      const std::int64_t column = std::min(next, inner.size - square);
+      move(static_cast<std::byte*>(dst) + (at[0] + column) * dst_size_, rows.strides[0],
+           static_cast<const std::byte*>(src) + (at[1] + column * inner.strides[1]) * src_size_,
+           inner.strides[1], skipped);
+    }
+  }
+}
 
 void Copier::copy_part(void* dst, const void* src, std::int64_t begin, std::int64_t end) const {
   const auto& strides = loop_.inner().strides;
@@ -61,6 +114,16 @@ void Copier::copy_part(void* dst, const void* src, std::int64_t begin, std::int6
 }
 
 void Copier::operator()(int threads, void* dst, const void* src) const {
+  if (loop_.rank == 1 && loop_.count <= tile_length)
+    return convert_(dst, loop_.inner().strides[0], src, loop_.inner().strides[1], loop_.count);
+  if (transposes_) {
+    const std::int64_t rows = loop_.axes[loop_.rank - 2].size;
+    const std::int64_t bands =
+        loop_.count / loop_.inner().size / rows * ((rows + square - 1) / square);
+    return parallel_for(
+        threads, bands, 2 * square * loop_.inner().size,
+        [&](std::int64_t begin, std::int64_t end) { transpose_bands(dst, src, begin, end); });
+  }
   parallel_for(threads, loop_.count, 1,
                [&](std::int64_t begin, std::int64_t end) { copy_part(dst, src, begin, end); });
 }

@@ -46,9 +46,13 @@ class Copier {
   void copy_part(void* dst, const void* src, std::int64_t begin, std::int64_t end) const;
 
  private:
+  void transpose_bands(void* dst, const void* src, std::int64_t begin, std::int64_t end) const;
+
   sdk::Loop<2> loop_;
   Convert convert_;
   std::int64_t dst_size_, src_size_;
+  /// Whether the source's rows are the columns of the loop's two inner axes, with no cast.
+  bool transposes_ = false;
 };
 
 /// The vector code works on contiguous runs of at most this many elements.
@@ -69,6 +73,7 @@ class RunAccess {
         in_place_(dtype == dtype_of<T> && stride == 1) {}
 
   std::int64_t stride() const { return stride_; }
+  bool is_in_place() const { return in_place_; }
 
   const T* read(const std::byte* data, std::int64_t offset, std::int64_t count,
                 Tile<T>& tile) const {

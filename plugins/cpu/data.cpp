@@ -3,6 +3,7 @@
 
 #include "convert.hpp"
 #include "kernels.hpp"
+#include "simd.hpp"
 #include "team.hpp"
 
 namespace backplane::cpu {
@@ -84,30 +85,45 @@ class RandomKernel final : public Kernel {
         loop_(sdk::make_loop(sdk::Order::row_major, op.output().shape, op.output().strides)) {}
 
   void launch(bp_queue /*queue*/, const bp_launch& launch) override {
-    constexpr int size = sdk::RandomBlock<T>::size;
-    const double first = launch.scalars[0].value.f64;
-    const double second = launch.scalars[1].value.f64;
-    T* out = pointer<T>(launch.outputs[0]);
-    parallel_for(threads_, (loop_.count + size - 1) / size, 64,
-                 [&](std::int64_t begin, std::int64_t end) {
-                   for (std::int64_t number = begin; number < end; ++number) {
-                     const sdk::RandomBlock<T> block(launch.scalars[2].value.u64,
-                                                     launch.scalars[3].value.u64 + number);
-                     std::array<T, size> values;
-                     for (int i = 0; i < size; ++i) {
-                       if (!is_normal_) {
-                         values[i] = block.uniform(i, first, second);
-                       } else if (i % 2 == 0) {
-                         block.normals(i / 2, first, second, values[i], values[i + 1]);
-                       }
-                       if (number * size + i < loop_.count)
-                         out[loop_.offsets(number * size + i)[0]] = values[i];
-                     }
-                   }
-                 });
+    parallel_for(
+        threads_, (loop_.count + size - 1) / size, 64, [&](std::int64_t begin, std::int64_t end) {
+          std::array<T, (most_blocks + 8) * size> values;
+          const std::int64_t stride = loop_.inner().strides[0];
+          for (std::int64_t block = begin; block < end; block += most_blocks) {
+            const std::int64_t blocks = std::min(most_blocks, end - block);
+            draw(values.data(), launch.scalars, launch.scalars[3].value.u64 + block, blocks);
+            loop_.for_each_run(
+                block * size, std::min((block + blocks) * size, loop_.count), loop_.count,
+                [&](const auto& offsets, std::int64_t position, std::int64_t length) {
+                  T* out = pointer<T>(launch.outputs[0]) + offsets[0];
+                  for (std::int64_t i = 0; i < length; ++i)
+                    out[i * stride] = values[position - block * size + i];
+                });
+          }
+        });
   }
 
  private:
+  static constexpr int size = sdk::RandomBlock<T>::size;
+  static constexpr std::int64_t most_blocks = 128;
+
+  void draw(T* values, const bp_scalar* scalars, std::uint64_t start, std::int64_t blocks) const {
+    const double first = scalars[0].value.f64;
+    const double second = scalars[1].value.f64;
+    const std::uint64_t seed = scalars[2].value.u64;
+    if constexpr (std::is_same_v<T, float>) {
+      (is_normal_ ? simd().draw_normal : simd().draw_uniform)(values, seed, start, blocks, first,
+                                                              second);
+    } else {
+      for (std::int64_t number = 0; number < blocks; ++number, values += size) {
+        const sdk::RandomBlock<T> block(seed, start + number);
+        for (int i = 0; i < size && !is_normal_; ++i) values[i] = block.uniform(i, first, second);
+        for (int i = 0; i < size && is_normal_; i += 2)
+          block.normals(i / 2, first, second, values[i], values[i + 1]);
+      }
+    }
+  }
+
   int threads_;
   bool is_normal_;
   sdk::Loop<1> loop_;

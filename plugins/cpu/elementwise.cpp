@@ -1,5 +1,7 @@
 #include "elementwise.hpp"
 
+#include <unistd.h>
+
 #include "kernels.hpp"
 #include "team.hpp"
 
@@ -25,13 +27,21 @@ Mapper<T>::Mapper(Function function, const Layout& out, const Layout& a, const L
   } else if (is_binary_ && loop_.rank == 1 && inner.strides[2] == 0) {
     period_ = 1;
   }
+  static const auto cache_bytes =
+      static_cast<std::uint64_t>(std::max(sysconf(_SC_LEVEL3_CACHE_SIZE), 8L << 20));
+  streams_ = access_[0].is_in_place() && inner.size >= tile_length / 4 &&
+             out.extent() + a.extent() > cache_bytes;
+  needs_tiles_ = period_ > 0 || !std::all_of(access_.begin(), access_.end(),
+                                             std::mem_fn(&RunAccess<T>::is_in_place));
 }
 
 template <class T>
 void Mapper<T>::map_part(std::byte* out, const std::byte* a, const std::byte* b, T alpha, T beta,
                          std::int64_t begin, std::int64_t end) const {
   std::array<Tile<T>, 3> tiles;
-  std::int64_t longest = tile_length;
+  // An output that is also an input is in the cache by the time it is written.
+  const bool streams = streams_ && out != a && out != b;
+  std::int64_t longest = streams ? tile_length / 4 : needs_tiles_ ? tile_length : end;
   if (period_ > 0) {
     longest = std::min(tile_length / period_ * period_, end - begin);
     T* rows = tiles[2].data();
@@ -46,14 +56,21 @@ void Mapper<T>::map_part(std::byte* out, const std::byte* a, const std::byte* b,
                                              ? access_[2].read(b, offsets[2], length, tiles[2])
                                              : tiles[2].data();
                        T* result = access_[0].target(out, offsets[0], tiles[0]);
-                       vectors_.map(function_, result, first, second, length, alpha, beta);
+                       vectors_.map(function_, streams ? tiles[0].data() : result, first, second,
+                                    length, alpha, beta);
+                       if (streams) return vectors_.stream_out(result, tiles[0].data(), length);
                        access_[0].write(out, offsets[0], length, result);
                      });
+  if (streams) finish_streaming();
 }
 
 template <class T>
 void Mapper<T>::operator()(int threads, std::byte* out, const std::byte* a, const std::byte* b,
                            T alpha, T beta) const {
+  if (!needs_tiles_ && loop_.rank == 1 && loop_.count <= tile_length) {
+    return vectors_.map(function_, reinterpret_cast<T*>(out), reinterpret_cast<const T*>(a),
+                        reinterpret_cast<const T*>(b), loop_.count, alpha, beta);
+  }
   const std::int64_t unit = period_ > 1 ? period_ : 16;
   const bool is_costly =
       function_ >= Function::exp && function_ <= Function::gelu_tanh && function_ != Function::relu;

@@ -28,6 +28,9 @@ class Mapper {
   /// Not 0 if `b` is one short row or one element, repeated, as a bias is. A tile of such rows is
   /// mapped at a time.
   std::int64_t period_ = 0;
+  bool needs_tiles_;
+  /// The operands are too large for the caches, so the output is written past them.
+  bool streams_;
 };
 
 /// Adds the bias and applies the activation of a matmul or a convolution, in place.

@@ -22,8 +22,9 @@ bool suits_packing(const sdk::Product& op) {
   for (std::size_t i = 0; i + 2 < op.b.rank(); ++i) {
     if (op.b.shape[i] > 1 && op.b.strides[i] != 0) return false;
   }
-  // A narrow one would be mostly padding.
-  return op.b.is_constant && op.m <= 128 && op.n >= 16;
+  // A narrow one would be mostly padding, and oneDNN packs nothing for a single row.
+  return op.b.is_constant && op.m <= 128 && op.n >= 16 &&
+         (op.m > 1 || op.b.dtype != DType::f32 || !suits_onednn(op));
 }
 
 template <class T>

@@ -1,6 +1,7 @@
 #include "onednn.hpp"
 
 #include <dnnl.hpp>
+#include <optional>
 #include <unordered_map>
 
 namespace backplane::cpu::onednn {
@@ -148,53 +149,65 @@ std::unique_ptr<Primitive> convolution(const sdk::Convolution& op, const Layout&
   }
   // For a fixed layout of the weights oneDNN may pick a reference kernel, hundreds of times slower.
   const Description any(shape, f32, Format::any);
+  // Below AVX-512, kernels for images in blocks of channels gain more than the two reorders cost.
+  const bool in_blocks = simd().lanes <= 8 && op.window.groups == 1 && weights.shape[0] >= 64 &&
+                         weights.shape[1] >= 64 && weights.shape[2] * weights.shape[3] > 1;
+  const auto inner = [&](Part part) {
+    return Description(sizes(op.operands[part].shape), f32, in_blocks ? Format::any : Format::nhwc);
+  };
   const auto direct = dnnl::algorithm::convolution_direct;
   const Sizes stride = sizes(op.window.stride);
   const Sizes gaps = sizes(op.window.dilation, 1);
   const Sizes padding = sizes(op.window.padding);
-  const auto forward =
-      describe<dnnl::convolution_forward>(std::tuple(),
-                                          op.written == Part::y ? dnnl::prop_kind::forward_inference
-                                                                : dnnl::prop_kind::forward_training,
-                                          direct, x, any, bias, y, stride, gaps, padding, padding);
+  const auto forward = describe<dnnl::convolution_forward>(
+      std::tuple(),
+      op.written == Part::y ? dnnl::prop_kind::forward_inference
+                            : dnnl::prop_kind::forward_training,
+      direct, inner(Part::x), any, bias, inner(Part::y), stride, gaps, padding, padding);
 
   auto steps = std::make_unique<Sequence>(scratch);
-  const dnnl::memory image = steps->operand(Part::x, x);
-  const dnnl::memory result = steps->operand(Part::y, y);
-  const dnnl::memory given = steps->operand(Part::w, {shape, f32, strides});
+  const std::array given{steps->operand(Part::x, x), steps->operand(Part::w, {shape, f32, strides}),
+                         steps->operand(Part::y, y)};
   std::unordered_map<int, dnnl::memory> arguments;
   if (op.has_bias)
     arguments[op.written == Part::y ? DNNL_ARG_BIAS : DNNL_ARG_DIFF_BIAS] =
         steps->operand(Part::bias, bias);
-  const auto packed = [&](const Description& chosen) {
-    if (op.operands[Part::w].is_constant)
-      return steps->packed_operand(Part::w, chosen, given.get_desc());
-    if (chosen == given.get_desc()) return dnnl::memory(given);
+  std::optional<dnnl::memory> written;
+  const auto in_form = [&](Part part, const Description& chosen) {
+    if (part == Part::w && op.operands[part].is_constant)
+      return steps->packed_operand(part, chosen, given[part].get_desc());
+    if (chosen == given[part].get_desc()) return dnnl::memory(given[part]);
     dnnl::memory copy = steps->temporary(chosen);
-    if (op.written != Part::w) steps->reorder(copy, given);
+    if (part == op.written) {
+      written = copy;
+    } else {
+      steps->reorder(copy, given[part]);
+    }
     return copy;
   };
 
   if (op.written == Part::y) {
-    arguments.insert({{DNNL_ARG_SRC, image},
-                      {DNNL_ARG_WEIGHTS, packed(forward.weights_desc())},
-                      {DNNL_ARG_DST, result}});
+    arguments.insert({{DNNL_ARG_SRC, in_form(Part::x, forward.src_desc())},
+                      {DNNL_ARG_WEIGHTS, in_form(Part::w, forward.weights_desc())},
+                      {DNNL_ARG_DST, in_form(Part::y, forward.dst_desc())}});
     steps->add(forward, arguments);
   } else if (op.written == Part::x) {
-    const auto backward = describe<dnnl::convolution_backward_data>(
-        std::tuple(forward), direct, x, any, y, stride, gaps, padding, padding);
-    steps->add(backward, {{DNNL_ARG_DIFF_SRC, image},
-                          {DNNL_ARG_WEIGHTS, packed(backward.weights_desc())},
-                          {DNNL_ARG_DIFF_DST, result}});
+    const auto backward =
+        describe<dnnl::convolution_backward_data>(std::tuple(forward), direct, inner(Part::x), any,
+                                                  inner(Part::y), stride, gaps, padding, padding);
+    steps->add(backward, {{DNNL_ARG_DIFF_SRC, in_form(Part::x, backward.diff_src_desc())},
+                          {DNNL_ARG_WEIGHTS, in_form(Part::w, backward.weights_desc())},
+                          {DNNL_ARG_DIFF_DST, in_form(Part::y, backward.diff_dst_desc())}});
   } else {
     const auto backward = describe<dnnl::convolution_backward_weights>(
-        std::tuple(forward), direct, x, any, bias, y, stride, gaps, padding, padding);
-    const dnnl::memory gradient = packed(backward.diff_weights_desc());
-    arguments.insert(
-        {{DNNL_ARG_SRC, image}, {DNNL_ARG_DIFF_WEIGHTS, gradient}, {DNNL_ARG_DIFF_DST, result}});
+        std::tuple(forward), direct, inner(Part::x), any, bias, inner(Part::y), stride, gaps,
+        padding, padding);
+    arguments.insert({{DNNL_ARG_SRC, in_form(Part::x, backward.src_desc())},
+                      {DNNL_ARG_DIFF_WEIGHTS, in_form(Part::w, backward.diff_weights_desc())},
+                      {DNNL_ARG_DIFF_DST, in_form(Part::y, backward.diff_dst_desc())}});
     steps->add(backward, arguments);
-    if (gradient.get() != given.get()) steps->reorder(given, gradient);
   }
+  if (written) steps->reorder(given[op.written], *written);
   return steps;
 }
 

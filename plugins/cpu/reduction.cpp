@@ -36,9 +36,12 @@ class ReductionKernel final : public Kernel {
     access_ = {x.dtype, by_columns_ ? kept_.inner().strides[0] : reduced_.inner().strides[0]};
     store_ = converter(out.dtype, id_ == OpId::argmax ? DType::i64 : DType::f64);
     out_size_ = static_cast<std::int64_t>(size_of(out.dtype));
-    if (kept_.count <= max_columns)
-      parts_ = std::clamp<std::int64_t>(kept_.count * reduced_.count >> 15, 1, 64);
-    parts_ = std::max<std::int64_t>(std::min(parts_, reduced_.count), 1);
+    // Many outputs can be shared out as they are, unless that cuts each row of the input short.
+    if (kept_.count <= (by_columns_ ? 8 * max_columns : 16))
+      parts_ =
+          std::clamp<std::int64_t>(kept_.count * reduced_.count >> 15, 1, by_columns_ ? 16 : 64);
+    parts_ = std::max<std::int64_t>(std::min(parts_, reduced_.count / (by_columns_ ? 64 : 1)), 1);
+    writes_in_place_ = out.dtype == dtype_of<T>;
   }
 
   std::uint64_t scratch_bytes() const override {
@@ -49,6 +52,10 @@ class ReductionKernel final : public Kernel {
     const std::byte* x = pointer(launch.inputs[0]);
     const auto finish = [&](std::int64_t output, Partial result) {
       if (id_ == OpId::mean) result.value /= static_cast<double>(reduced_.count);
+      if (writes_in_place_) {
+        pointer<T>(launch.outputs[0])[kept_.offsets(output)[1]] = static_cast<T>(result.value);
+        return;
+      }
       store_(pointer(launch.outputs[0]) + kept_.offsets(output)[1] * out_size_, 1,
              id_ == OpId::argmax ? static_cast<void*>(&result.position) : &result.value, 1, 1);
     };
@@ -65,20 +72,20 @@ class ReductionKernel final : public Kernel {
                      reduce(x, 0, kept_.count, reduced_.count * part / parts_,
                             reduced_.count * (part + 1) / parts_,
                             [&](std::int64_t output, Partial result) {
-                              partials[output * parts_ + part] = result;
+                              partials[part * kept_.count + output] = result;
                             });
                    }
                  });
     for (std::int64_t output = 0; output < kept_.count; ++output) {
       Partial total = nothing;
       for (std::int64_t part = 0; part < parts_; ++part)
-        merge(total, partials[output * parts_ + part]);
+        merge(total, partials[part * kept_.count + output]);
       finish(output, total);
     }
   }
 
  private:
-  static constexpr std::int64_t max_columns = 512;
+  static constexpr std::int64_t max_columns = tile_length;
   static constexpr Partial nothing{0, -1};
 
   bool beats(double later, const Partial& total) const {
@@ -98,6 +105,14 @@ class ReductionKernel final : public Kernel {
   template <class Take>
   void reduce(const std::byte* x, std::int64_t begin, std::int64_t end, std::int64_t from,
               std::int64_t to, const Take& take) const {
+    if (!by_columns_ && id_ != OpId::argmax && access_.is_in_place() && reduced_.rank == 1 &&
+        from < to && to - from <= tile_length) {
+      for (std::int64_t output = begin; output < end; ++output) {
+        const T* values = reinterpret_cast<const T*>(x) + kept_.offsets(output)[0] + from;
+        take(output, {vectors_.fold(function_, values, to - from), from});
+      }
+      return;
+    }
     kept_.for_each_run(
         begin, end, by_columns_ ? max_columns : 1,
         [&](const auto& offsets, std::int64_t output, std::int64_t width) {
@@ -136,11 +151,17 @@ class ReductionKernel final : public Kernel {
     Tile<T> tile;
     Tile<T> folded;
     reduced_.for_each_run(
-        from, to, 64, [&](const auto& offsets, std::int64_t position, std::int64_t rows) {
+        from, to, 129, [&](const auto& offsets, std::int64_t position, std::int64_t rows) {
           std::copy_n(access_.read(x, start + offsets[0], width, tile), width, folded.data());
-          for (std::int64_t row = 1; row < rows; ++row) {
-            const T* values = access_.read(
-                x, start + offsets[0] + row * reduced_.inner().strides[0], width, tile);
+          const std::int64_t stride = reduced_.inner().strides[0];
+          std::int64_t row = 1;
+          for (; access_.is_in_place() && row + 4 <= rows; row += 4) {
+            vectors_.fold_four_rows(
+                function_, folded.data(),
+                reinterpret_cast<const T*>(x) + start + offsets[0] + row * stride, stride, width);
+          }
+          for (; row < rows; ++row) {
+            const T* values = access_.read(x, start + offsets[0] + row * stride, width, tile);
             vectors_.map(function_, folded.data(), folded.data(), values, width, 0, 0);
           }
           for (std::int64_t i = 0; i < width; ++i) merge(totals[i], {folded[i], position});
@@ -154,6 +175,7 @@ class ReductionKernel final : public Kernel {
   sdk::Loop<2> kept_;  ///< The input, then the output.
   sdk::Loop<1> reduced_;
   bool by_columns_;
+  bool writes_in_place_;
   RunAccess<T> access_;
   Convert store_;
   std::int64_t out_size_;

@@ -51,7 +51,7 @@ class RowKernel final : public Kernel {
   struct Row {
     explicit Row(const bp_launch& arguments) : launch(arguments) {}
 
-    Tile<T> loaded, work;
+    Tile<T> loaded, work, weight, bias;
     const bp_launch& launch;
     sdk::Loop<2>::Offsets offsets{};
   };
@@ -70,15 +70,15 @@ class RowKernel final : public Kernel {
             start, count);
     }
   }
-  /// Puts a function of `values` in the row's work tile.
-  T* map(Row& row, Function function, const T* values, std::int64_t count, T alpha, T beta = 1,
-         const T* other = nullptr) const {
-    vectors_.map(function, row.work.data(), values, other, count, alpha, beta);
-    return row.work.data();
+  std::byte* output_of(const Row& row) const {
+    return pointer(row.launch.outputs[id_ == OpId::softmax_cross_entropy ? 1 : 0]);
   }
-  void store(Row& row, std::size_t output, std::int64_t start, std::int64_t count) const {
-    out_.write(pointer(row.launch.outputs[output]), row.offsets[1] + start * out_.stride(), count,
-               row.work.data());
+  /// Where to compute a tile of the output, which `store` then puts in its place.
+  T* target(Row& row, std::int64_t start) const {
+    return out_.target(output_of(row), row.offsets[1] + start * out_.stride(), row.work);
+  }
+  void store(Row& row, std::int64_t start, std::int64_t count) const {
+    out_.write(output_of(row), row.offsets[1] + start * out_.stride(), count, target(row, start));
   }
 
   void softmax(Row& row, std::int64_t index) const {
@@ -86,33 +86,43 @@ class RowKernel final : public Kernel {
     pass(row, [&](const T* x, std::int64_t, std::int64_t count) {
       top = std::max(top, vectors_.fold(Function::max, x, count));
     });
+    const bool is_loss = id_ == OpId::softmax_cross_entropy;
+    const auto [label, chosen] =
+        is_loss ? read_label(row, index) : std::pair<std::int64_t, T>(-1, 0);
+    // The exponentials wait in the output, if that has their type, or else in a row's only tile.
+    const bool waits_in_output = has_out_ && out_.is_in_place() && id_ != OpId::log_softmax;
     double sum = 0;
-    pass(row, [&](const T* x, std::int64_t, std::int64_t count) {
-      sum += vectors_.fold(Function::add, map(row, Function::shift_exp, x, count, top), count);
+    pass(row, [&](const T* x, std::int64_t start, std::int64_t count) {
+      T* powers = waits_in_output ? target(row, start) : row.work.data();
+      vectors_.map(Function::shift_exp, powers, x, nullptr, count, top, 1);
+      sum += vectors_.fold(Function::add, powers, count);
     });
     if (id_ == OpId::log_softmax) {
+      const auto log_sum = static_cast<T>(std::log(sum));
       return pass(row, [&](const T* x, std::int64_t start, std::int64_t count) {
-        map(row, Function::shift_scale, map(row, Function::shift_scale, x, count, top), count,
-            static_cast<T>(std::log(sum)));
-        store(row, 0, start, count);
+        vectors_.normalise(target(row, start), x, nullptr, nullptr, count, top, log_sum, 1);
+        store(row, start, count);
       });
     }
-    const bool is_loss = id_ == OpId::softmax_cross_entropy;
-    const std::int64_t label = is_loss ? write_loss(row, index, top, sum) : -1;
-    const double scale = is_loss ? row.launch.scalars[0].value.f64 : 1;
+    if (is_loss) {
+      const auto loss = static_cast<T>(std::log(sum) - (static_cast<double>(chosen) - top));
+      loss_.write(pointer(row.launch.outputs[0]), index * loss_.stride(), 1, &loss);
+    }
     if (!has_out_) return;
-    pass(row, [&](const T* x, std::int64_t start, std::int64_t count) {
-      // A row of one tile still has its exponentials.
-      const T* powers =
-          length_ <= tile_length ? row.work.data() : map(row, Function::shift_exp, x, count, top);
-      T* result = map(row, Function::shift_scale, powers, count, 0, static_cast<T>(scale / sum));
-      if (label >= start && label < start + count) result[label - start] -= static_cast<T>(scale);
-      store(row, is_loss ? 1 : 0, start, count);
+    const double scale = is_loss ? row.launch.scalars[0].value.f64 : 1;
+    pass(row, [&, at = label](const T* x, std::int64_t start, std::int64_t count) {
+      T* result = target(row, start);
+      if (!waits_in_output && length_ > tile_length)
+        vectors_.map(Function::shift_exp, result, x, nullptr, count, top, 1);
+      vectors_.map(Function::shift_scale, result, result, nullptr, count, 0,
+                   static_cast<T>(scale / sum));
+      if (at >= start && at < start + count) result[at - start] -= static_cast<T>(scale);
+      store(row, start, count);
     });
   }
 
-  /// Returns the row's label.
-  std::int64_t write_loss(Row& row, std::int64_t index, T top, double sum) const {
+  /// The row's label, and its logit.
+  std::pair<std::int64_t, T> read_label(Row& row, std::int64_t index) const {
     const std::int64_t label = index_at(labels_, pointer(row.launch.inputs[1]), index);
     if (label < 0 || label >= length_) {
       throw Error(ErrorCode::invalid_argument, "softmax_cross_entropy: the label " +
@@ -121,9 +131,7 @@ class RowKernel final : public Kernel {
     }
     const T chosen = *x_.read(pointer(row.launch.inputs[0]), row.offsets[0] + label * x_.stride(),
                               1, row.loaded);
-    const auto loss = static_cast<T>(std::log(sum) - (static_cast<double>(chosen) - top));
-    loss_.write(pointer(row.launch.outputs[0]), index * loss_.stride(), 1, &loss);
-    return label;
+    return {label, chosen};
   }
 
   /// The deviations from a rough mean give its error and the variance, with no cancellation.
@@ -137,24 +145,21 @@ class RowKernel final : public Kernel {
     double error = 0;
     double squares = 0;
     pass(row, [&](const T* x, std::int64_t, std::int64_t count) {
-      const T* deviations = map(row, Function::shift_scale, x, count, rough);
-      error += vectors_.fold(Function::add, deviations, count) / length;
-      squares += vectors_.fold(Function::add,
-                               map(row, Function::mul, deviations, count, 0, 0, deviations), count);
+      const auto [differences, their_squares] = vectors_.deviations(x, count, rough);
+      error += differences / length;
+      squares += their_squares;
     });
     const double variance = std::max(squares / length - error * error, 0.0);
     const auto scale = static_cast<T>(1 / std::sqrt(variance + row.launch.scalars[0].value.f64));
     pass(row, [&](const T* x, std::int64_t start, std::int64_t count) {
-      const T* result =
-          map(row, Function::shift_scale, map(row, Function::shift_scale, x, count, rough), count,
-              static_cast<T>(error), scale);
-      for (std::size_t i = 0; i < 2; ++i) {
-        if (!affine_[i]) continue;
-        const T* other = affine_[i]->read(pointer(row.launch.inputs[1 + i]),
-                                          start * affine_[i]->stride(), count, row.loaded);
-        map(row, i == 0 ? Function::mul : Function::add, result, count, 0, 0, other);
-      }
-      store(row, 0, start, count);
+      const auto affine = [&](std::size_t i, Tile<T>& tile) {
+        return affine_[i] ? affine_[i]->read(pointer(row.launch.inputs[1 + i]),
+                                             start * affine_[i]->stride(), count, tile)
+                          : nullptr;
+      };
+      vectors_.normalise(target(row, start), x, affine(0, row.weight), affine(1, row.bias), count,
+                         rough, static_cast<T>(error), scale);
+      store(row, start, count);
     });
   }
 

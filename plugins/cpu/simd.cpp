@@ -12,10 +12,13 @@
 // clang-format off
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
+#include <hwy/cache_control.h>
 #include <hwy/contrib/math/math-inl.h>
 
 #include "simd_map-inl.hpp"
 #include "simd_cast-inl.hpp"
+#include "simd_fold-inl.hpp"
+#include "simd_random-inl.hpp"
 #include "simd_multiply-inl.hpp"
 #include "simd_correlate-inl.hpp"
 #include "simd_pool-inl.hpp"
@@ -28,9 +31,13 @@ Simd make_simd() {
   return {
       hwy::TargetName(HWY_TARGET),
       hn::Lanes(hn::ScalableTag<float>()),
-      {map<float>, fold<float>, multiply<float>, pack_matrix<float>, multiply_packed<float>},
-      {map<double>, fold<double>, multiply<double>, pack_matrix<double>, multiply_packed<double>},
+      {map<float>, stream_out<float>, fold<float>, fold_four_rows<float>, deviations<float>,
+       normalise<float>, multiply<float>, pack_matrix<float>, multiply_packed<float>},
+      {map<double>, stream_out<double>, fold<double>, fold_four_rows<double>, deviations<double>,
+       normalise<double>, multiply<double>, pack_matrix<double>, multiply_packed<double>},
       cast_run_for,
+      draw_uniform,
+      draw_normal,
       pool,
       correlate};
 }
@@ -42,6 +49,8 @@ HWY_AFTER_NAMESPACE();
 namespace backplane::cpu {
 
 HWY_EXPORT(make_simd);
+
+void finish_streaming() { hwy::FlushStream(); }
 
 const Simd& simd() {
   static const Simd chosen = HWY_DYNAMIC_DISPATCH(make_simd)();

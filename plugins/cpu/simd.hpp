@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 #include <type_traits>
+#include <utility>
 
 namespace backplane::cpu {
 
@@ -44,8 +45,18 @@ struct Vectors {
   /// A function of one element ignores `b`.
   void (*map)(Function function, T* out, const T* a, const T* b, std::int64_t count, T alpha,
               T beta);
+  /// Copies past the caches. Call `finish_streaming` before another thread reads `out`.
+  void (*stream_out)(T* out, const T* values, std::int64_t count);
   /// Folds at least one element with `add`, `min` or `max`.
   T (*fold)(Function function, const T* values, std::int64_t count);
+  /// Folds four rows into `totals`, column by column.
+  void (*fold_four_rows)(Function function, T* totals, const T* rows, std::int64_t stride,
+                         std::int64_t width);
+  /// The sum of the differences from `centre`, and of their squares.
+  std::pair<T, T> (*deviations)(const T* values, std::int64_t count, T centre);
+  /// (values - centre - correction) * scale * weights + biases. The last two may be null.
+  void (*normalise)(T* out, const T* values, const T* weights, const T* biases, std::int64_t count,
+                    T centre, T correction, T scale);
   /// c = alpha * a b + beta * c, for `a` of m by k and `b` of k by n. With beta 0, `c` is not read.
   void (*multiply)(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, std::int64_t m,
                    std::int64_t n, std::int64_t k, T alpha, T beta);
@@ -94,6 +105,10 @@ struct Simd {
   Vectors<double> f64;
   /// Null for a pair of dtypes that has no vector code.
   CastRun (*cast_run_for)(DType to, DType from);
+  /// Write the four numbers of each block from `first` on. `out` has room for 8 blocks more.
+  using Draw = void (*)(float* out, std::uint64_t seed, std::uint64_t first, std::int64_t blocks,
+                        double, double);
+  Draw draw_uniform, draw_normal;
   /// Runs a pooling op on one image, with the op's operands in order.
   void (*pool)(OpId id, const PoolShape& shape, float* out, const float* first,
                const float* second);
@@ -102,5 +117,6 @@ struct Simd {
 };
 
 const Simd& simd();
+void finish_streaming();
 
 }  // namespace backplane::cpu

@@ -29,9 +29,40 @@ HWY_INLINE V rectify(D d, V x) {
 
 // Highway's own functions are right only inside their ranges, so the edges are mended here.
 
+/// exp(r) - 1 for r = x - n log 2, by its Taylor series up to r^7. `n` is the whole number that
+/// makes r least.
+template <class D, class V>
+HWY_INLINE V exponential_less_one(D d, V x, V n) {
+  const V r = hn::NegMulAdd(n, constant(d, x, 1.428606820309417e-6),
+                            hn::NegMulAdd(n, constant(d, x, 0.693145751953125), x));
+  // In pairs, so that the chain of dependent steps is short.
+  const V square = hn::Mul(r, r);
+  const V low = hn::MulAdd(r, constant(d, x, 1.0 / 6), constant(d, x, 0.5));
+  const V middle = hn::MulAdd(r, constant(d, x, 1.0 / 120), constant(d, x, 1.0 / 24));
+  const V high = hn::MulAdd(r, constant(d, x, 1.0 / 5040), constant(d, x, 1.0 / 720));
+  return hn::MulAdd(hn::MulAdd(hn::MulAdd(high, square, middle), square, low), square, r);
+}
+
+/// Of f32, for x in [-110, 90].
+template <class D, class V>
+HWY_INLINE V exponential_in_range(D d, V x) {
+  const hn::RebindToSigned<D> whole;
+  // Adding this leaves n, plus twice the exponent's bias, in the low bits.
+  const V shifter = constant(d, x, 0x1.8p23 + 254);
+  const V shifted = hn::MulAdd(x, constant(d, x, 1.4426950408889634), shifter);
+  const V rest = exponential_less_one(d, x, hn::Sub(shifted, shifter));
+  // 2^n comes as two factors, so that the result can overflow and underflow by degrees.
+  const auto both = hn::BitCast(whole, shifted);
+  const auto first = hn::ShiftLeft<23>(hn::ShiftRight<1>(both));
+  return hn::Mul(hn::MulAdd(rest, hn::BitCast(d, first), hn::BitCast(d, first)),
+                 hn::BitCast(d, hn::Sub(hn::ShiftLeft<23>(both), first)));
+}
+
 template <class D, class V>
 HWY_INLINE V exponential(D d, V x) {
-  return keep_nan(x, hn::Exp(d, hn::Max(hn::Min(x, constant(d, x, 90)), constant(d, x, -110))));
+  const V result =
+      exponential_in_range(d, hn::Max(hn::Min(x, constant(d, x, 90)), constant(d, x, -110)));
+  return hn::Or(result, hn::VecFromMask(d, hn::IsNaN(x)));
 }
 
 template <class D, class V>
@@ -42,9 +73,17 @@ HWY_INLINE V logarithm(D d, V x) {
   return hn::IfThenElse(hn::And(hn::Gt(x, hn::Zero(d)), hn::Lt(x, infinity)), hn::Log(d, x), edge);
 }
 
+/// Of f32. With e = exp(2 |x|) - 1, which is found without cancellation, it is e / (e + 2).
 template <class D, class V>
 HWY_INLINE V hyperbolic_tangent(D d, V x) {
-  return keep_nan(x, hn::Tanh(d, hn::Max(hn::Min(x, constant(d, x, 20)), constant(d, x, -20))));
+  const hn::RebindToSigned<D> whole;
+  const V twice = hn::Min(hn::Abs(hn::Add(x, x)), constant(d, x, 40));
+  const V shifter = constant(d, x, 0x1.8p23 + 127);
+  const V shifted = hn::MulAdd(twice, constant(d, x, 1.4426950408889634), shifter);
+  const V power = hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(whole, shifted)));
+  const V e = hn::MulAdd(power, exponential_less_one(d, twice, hn::Sub(shifted, shifter)),
+                         hn::Sub(power, constant(d, x, 1)));
+  return keep_nan(x, hn::CopySignToAbs(hn::Div(e, hn::Add(e, constant(d, x, 2))), x));
 }
 
 template <class D, class V>
@@ -60,12 +99,17 @@ HWY_INLINE V normal_probability(D d, V x) {
   const V one = constant(d, x, 1);
   const V half = constant(d, x, 0.5);
   const V t = hn::Div(one, hn::MulAdd(hn::Abs(x), constant(d, x, 0.35355339059327376), one));
-  V fit = constant(d, x, 0.17087277);
-  for (const double coefficient : {-0.82215223, 1.48851587, -1.13520398, 0.27886807, -0.18628806,
-                                   0.09678418, 0.37409196, 1.00002368, -1.26551223}) {
-    fit = hn::MulAdd(fit, t, constant(d, x, coefficient));
-  }
-  const V tail = hn::Mul(hn::Mul(half, t), exponential(d, hn::NegMulAdd(hn::Mul(half, x), x, fit)));
+  const V square = hn::Mul(t, t);
+  V even = constant(d, x, -0.82215223);
+  V odd = constant(d, x, 0.17087277);
+  for (const double coefficient : {-1.13520398, -0.18628806, 0.37409196, -1.26551223})
+    even = hn::MulAdd(even, square, constant(d, x, coefficient));
+  for (const double coefficient : {1.48851587, 0.27886807, 0.09678418, 1.00002368})
+    odd = hn::MulAdd(odd, square, constant(d, x, coefficient));
+  const V fit = hn::MulAdd(odd, t, even);
+  const V tail = hn::Mul(hn::Mul(half, t),
+                         exponential_in_range(d, hn::Max(hn::NegMulAdd(hn::Mul(half, x), x, fit),
+                                                         constant(d, x, -110))));
   return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), tail, hn::Sub(one, tail));
 }
 
@@ -130,7 +174,16 @@ void map_with(T* out, const T* a, const T* b, std::int64_t count, T alpha, T bet
       const std::int64_t last = count - lanes;
       const auto tail =
           apply<F>(d, hn::LoadU(d, a + last), hn::LoadU(d, second + last), alphas, betas);
-      for (std::int64_t i = 0; i < last; i += lanes) {
+      std::int64_t i = 0;
+      // Two chains at once hide each other's latency.
+      for (; i + lanes < last; i += 2 * lanes) {
+        const auto even = apply<F>(d, hn::LoadU(d, a + i), hn::LoadU(d, second + i), alphas, betas);
+        const auto odd = apply<F>(d, hn::LoadU(d, a + i + lanes), hn::LoadU(d, second + i + lanes),
+                                  alphas, betas);
+        hn::StoreU(even, d, out + i);
+        hn::StoreU(odd, d, out + i + lanes);
+      }
+      if (i < last) {
         hn::StoreU(apply<F>(d, hn::LoadU(d, a + i), hn::LoadU(d, second + i), alphas, betas), d,
                    out + i);
       }
@@ -157,35 +210,14 @@ void map(Function function, T* out, const T* a, const T* b, std::int64_t count, 
   table[static_cast<std::size_t>(function)](out, a, b, count, alpha, beta);
 }
 
-template <Function F, class T>
-T fold_with(const T* values, std::int64_t count) {
+template <class T>
+void stream_out(T* out, const T* values, std::int64_t count) {
   const hn::ScalableTag<T> d;
   const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
-  const T start = F == Function::add ? 0 : values[0];
-  const hn::CappedTag<T, 1> one;
-  auto result = hn::Set(one, start);
   std::int64_t i = 0;
-  if (count >= 2 * lanes) {
-    auto even = hn::Set(d, start);
-    auto odd = even;
-    for (; i + 2 * lanes <= count; i += 2 * lanes) {
-      even = apply<F>(d, even, hn::LoadU(d, values + i), even, even);
-      odd = apply<F>(d, odd, hn::LoadU(d, values + i + lanes), odd, odd);
-    }
-    std::array<T, HWY_MAX_BYTES / sizeof(T)> parts;
-    hn::StoreU(apply<F>(d, even, odd, odd, odd), d, parts.data());
-    for (std::int64_t lane = 0; lane < lanes; ++lane)
-      result = apply<F>(one, result, hn::Set(one, parts[lane]), result, result);
-  }
-  for (; i < count; ++i) result = apply<F>(one, result, hn::Set(one, values[i]), result, result);
-  return hn::GetLane(result);
-}
-
-template <class T>
-T fold(Function function, const T* values, std::int64_t count) {
-  if (function == Function::add) return fold_with<Function::add>(values, count);
-  return function == Function::max ? fold_with<Function::max>(values, count)
-                                   : fold_with<Function::min>(values, count);
+  for (; i < count && reinterpret_cast<std::uintptr_t>(out + i) % 64 != 0; ++i) out[i] = values[i];
+  for (; i + lanes <= count; i += lanes) hn::Stream(hn::LoadU(d, values + i), d, out + i);
+  for (; i < count; ++i) out[i] = values[i];
 }
 
 }  // namespace backplane::cpu::HWY_NAMESPACE

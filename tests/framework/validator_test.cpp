@@ -186,6 +186,7 @@ TEST(Overrun, IsFoundAtAnAddressForAsLongAsTheBufferLives) {
     stream.address(x, Use::read_write);
     EXPECT_ERROR(stream.download<float>(x), validation, "native code", "bytes [4, 8)");
     stream.synchronize();
+    ops::fill(stream, x, 0);
     static_cast<float*>(stream.address(x.slice(0, 0, 15), Use::write))[15] = 1.1F;
     EXPECT_ERROR(stream.record().wait(), validation, "f32[15]", "bytes [0, 4)");
   }

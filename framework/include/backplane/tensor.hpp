@@ -48,6 +48,11 @@ class BACKPLANE_API Tensor {
   Tensor broadcast(const Dims& shape) const;
 
  private:
+  friend class Stream;
+  /// Dense, on a buffer that is known to fit it.
+  Tensor(const Dims& shape, DType dtype, Buffer&& buffer)
+      : buffer_(std::move(buffer)), layout_{dtype, shape, dense_strides(shape)} {}
+
   Buffer buffer_;
   std::uint64_t offset_ = 0;
   Layout layout_;

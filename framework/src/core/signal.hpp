@@ -1,10 +1,10 @@
 #pragma once
 
-#include <atomic>
-#include <chrono>
 #include <condition_variable>
 #include <mutex>
-#include <thread>
+#include <utility>
+
+#include "core/brief_mutex.hpp"
 
 namespace backplane::detail {
 
@@ -14,34 +14,46 @@ class Signal {
  public:
   /// Call it with the waiters' mutex held.
   void notify() {
-    version_.store(version_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-    if (sleepers_ > 0) wake_.notify_all();
+    if (waiters_ == 0) return;
+    // Only the first notice touches the line that a waiter spins on.
+    if (!std::exchange(is_told_, true))
+      version_.store(version_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    if (std::exchange(has_sleepers_, false)) wake_.notify_all();
   }
 
   /// Returns when `ready()` holds. Calls `on_idle`, unlocked, if that takes long.
   template <class Ready, class OnIdle>
-  void wait(std::unique_lock<std::mutex>& lock, const Ready& ready, const OnIdle& on_idle) {
+  void wait(std::unique_lock<BriefMutex>& lock, const Ready& ready, const OnIdle& on_idle) {
     if (ready()) return;
-    const std::uint32_t seen = version_.load(std::memory_order_relaxed);
-    lock.unlock();
-    for (int turn = 0; turn < 2000 && version_.load(std::memory_order_relaxed) == seen; ++turn) {
-      if (turn % 50 == 49) std::this_thread::yield();
+    using std::chrono::microseconds;
+    ++waiters_;
+    const auto start = std::chrono::steady_clock::now();
+    for (auto now = start; now < start + microseconds(50) && !ready();) {
+      is_told_ = false;
+      const std::uint32_t seen = version_.load(std::memory_order_relaxed);
+      lock.unlock();
+      while (version_.load(std::memory_order_relaxed) == seen && now < start + microseconds(50)) {
+        now < start + microseconds(4) ? relax() : std::this_thread::yield();
+        now = std::chrono::steady_clock::now();
+      }
+      lock.lock();
     }
-    lock.lock();
-    ++sleepers_;
-    if (!wake_.wait_for(lock, std::chrono::milliseconds(2), ready)) {
+    const auto ready_or_sleep = [&] { return ready() || !(has_sleepers_ = true); };
+    if (!ready() && !wake_.wait_for(lock, std::chrono::milliseconds(2), ready_or_sleep)) {
       lock.unlock();
       on_idle();
       lock.lock();
-      wake_.wait(lock, ready);
+      wake_.wait(lock, ready_or_sleep);
     }
-    --sleepers_;
+    --waiters_;
   }
 
  private:
-  std::atomic<std::uint32_t> version_{0};
-  int sleepers_ = 0;
-  std::condition_variable wake_;
+  int waiters_ = 0;
+  bool is_told_ = false;
+  bool has_sleepers_ = false;
+  std::condition_variable_any wake_;
+  alignas(64) std::atomic<std::uint32_t> version_{0};
 };
 
 }  // namespace backplane::detail

@@ -12,15 +12,17 @@ namespace {
 // Small buffers get allocations of their own, so that one that lives long pins no large one.
 constexpr std::uint64_t largest_small = 1 << 20;
 constexpr std::uint64_t granule = 2 << 20;
-/// The cache may grow to this, or to the peak of live memory if that is more.
-constexpr std::uint64_t cache_floor = 256 << 20;
+/// Beyond the peak of live memory, the cache may hold a sixteenth of that, or this if it is more.
+constexpr std::uint64_t least_slack = 32 << 20;
+/// About what new memory costs to get and to touch, and so how long old memory is waited for.
+constexpr std::uint64_t bytes_per_microsecond = 2 << 10;
 constexpr std::uint64_t largest_request = std::uint64_t{1} << 62;
 
 bool has_ended(const Block::Use& use) { return use.stream->has_finished(use.ticket); }
 
 /// Forgets the uses that have ended, and tells whether other streams' remain.
 bool drop_ended_uses(Block& block) {
-  std::erase_if(block.others, has_ended);
+  if (!block.others.empty()) std::erase_if(block.others, has_ended);
   if (block.home != nullptr && block.home->has_finished(block.home_ticket)) {
     block.home = nullptr;
     block.home_ticket = 0;
@@ -49,9 +51,11 @@ Ref<Block> Allocator::allocate(std::uint64_t bytes, StreamState* stream) {
   sweep();
   if (Block* block = take_cached(size, stream)) return block;
 
+  if (Block* block = take_instead_of_growing(size, stream)) return block;
   const MemoryStats now = stats();
-  if (now.reserved - now.live > std::max(cache_floor, now.peak_live)) release_idle();
   std::uint64_t generous = source_.splits_blocks ? (size + granule - 1) / granule * granule : size;
+  // What is left over of a large one would be too small for the next.
+  if (size > largest_small && generous - size > size / 16) generous = size;
   if (source_.max_allocation != 0 && generous > source_.max_allocation) generous = size;
   // Under a tight limit, spare room that one buffer pins would soon be missed.
   if (source_.limit && generous - size > *source_.limit / 32) generous = size;
@@ -73,8 +77,28 @@ Ref<Block> Allocator::allocate(std::uint64_t bytes, StreamState* stream) {
   report_out_of_memory(bytes, refusal);
 }
 
+/// If the cache is at its bound, waits briefly for freed blocks' work, and failing that makes room.
+Block* Allocator::take_instead_of_growing(std::uint64_t size, StreamState* stream) {
+  const MemoryStats now = stats();
+  const std::uint64_t peak = std::max(now.peak_live, now.live + size);
+  const std::uint64_t bound = peak + std::max(least_slack, peak / 16);
+  if (now.reserved + size <= bound) return nullptr;
+  // The work may be behind a host task that waits for this thread, so the wait must end.
+  const std::uint64_t excess = std::min<std::uint64_t>(now.reserved + size - bound, 16 << 20);
+  const auto deadline =
+      std::chrono::steady_clock::now() + std::chrono::microseconds(excess / bytes_per_microsecond);
+  for (const Block::Use& use : pending_uses()) use.stream->wait_for_end(use.ticket, deadline);
+  sweep();
+  if (Block* block = take_cached(size, stream)) return block;
+  release_idle(bound - size);
+  return nullptr;
+}
+
 Block* Allocator::take_cached(std::uint64_t size, StreamState* stream, bool at_any_cost) {
   const bool small = size <= largest_small;
+  const std::lock_guard lock(mutex_);
+  if (Block* block = cache_.take_recent(stream, small, size)) return hand_out(*block, size, stream);
+  if (!small) cache_.settle();
   // What is left of a block cannot go back to the backend while this part lives. So a small buffer
   // is not cut from one that is a large share of all the memory.
   const std::uint64_t capacity =
@@ -82,7 +106,6 @@ Block* Allocator::take_cached(std::uint64_t size, StreamState* stream, bool at_a
   const std::uint64_t spare =
       source_.splits_blocks ? std::max({size, capacity / 8, granule}) : size / 4;
   const std::uint64_t most = at_any_cost ? ~std::uint64_t{0} : size + spare;
-  const std::lock_guard lock(mutex_);
   Block* block = stream != nullptr ? cache_.take(stream, small, size, most) : nullptr;
   if (block == nullptr) block = cache_.take(nullptr, small, size, most);
   return block != nullptr ? hand_out(*block, size, stream) : nullptr;
@@ -123,7 +146,7 @@ Block* Allocator::take_new(std::uint64_t size, std::uint64_t reserve, StreamStat
 }
 
 Block* Allocator::hand_out(Block& block, std::uint64_t size, StreamState* stream) {
-  if (source_.splits_blocks) cache_.split(block, size);
+  if (source_.splits_blocks && block.size != size) cache_.split(block, size);
   block.home = stream;
   block.inherited_ticket = block.home_ticket;
   stats_.live += block.size;
@@ -145,7 +168,7 @@ Ref<Block> Allocator::wrap(Address address, std::uint64_t bytes, std::shared_ptr
 }
 
 void Allocator::take_back(Block& block) noexcept {
-  block.shadow = nullptr;
+  if (block.shadow) block.shadow = nullptr;
   if (block.home_ticket == until_freed) block.home_ticket = block.home->ticket_for_native_work();
   for (Block::Use& use : block.others) {
     if (use.ticket == until_freed) use.ticket = use.stream->ticket_for_native_work();
@@ -165,7 +188,7 @@ void Allocator::take_back(Block& block) noexcept {
   if (in_use_elsewhere) {
     set_aside_.push_back(&block);
   } else {
-    cache_.put(block);
+    cache_.put_recent(block);
   }
 }
 
@@ -211,9 +234,10 @@ void Allocator::trim(bool wait) {
   release_idle();
 }
 
-void Allocator::release_idle() {
+void Allocator::release_idle(std::uint64_t keep) {
   std::unique_lock lock(mutex_);
-  const std::vector<Block*> idle = cache_.take_whole();
+  const std::vector<Block*> idle =
+      cache_.take_whole(stats_.reserved - std::min(stats_.reserved, keep));
   for (const Block* block : idle) stats_.reserved -= block->size;
   trace();
   lock.unlock();

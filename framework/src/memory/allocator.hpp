@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/brief_mutex.hpp"
 #include "core/object.hpp"
 #include "memory/block_cache.hpp"
 
@@ -59,14 +60,16 @@ class Allocator {
   Block* take_new(std::uint64_t size, std::uint64_t reserve, StreamState* stream,
                   std::string& refusal);
   Block* hand_out(Block& block, std::uint64_t size, StreamState* stream);
+  Block* take_instead_of_growing(std::uint64_t size, StreamState* stream);
   std::vector<Block::Use> pending_uses();
   /// The lock is held.
   void trace() const;
-  void release_idle();
+  /// Stops once no more than `keep` bytes are reserved.
+  void release_idle(std::uint64_t keep = 0);
   [[noreturn]] void report_out_of_memory(std::uint64_t bytes, const std::string& cause) const;
 
   Source source_;
-  mutable std::mutex mutex_;
+  mutable BriefMutex mutex_;
   BlockCache cache_;
   std::vector<Block*> set_aside_;
   std::atomic<int> wrapped_set_aside_{0};

@@ -41,6 +41,8 @@ struct Block : boost::intrusive::set_base_hook<> {
   std::uint64_t size = 0;
   Block* previous = nullptr;  ///< Neighbours in one backend allocation.
   Block* next = nullptr;
+  Block* equal_before = nullptr;  ///< In a `BlockCache`, a ring of those with its key; else null.
+  Block* equal_after = nullptr;
   bool small = false;           ///< Cut from an allocation that is kept for small requests.
   bool wrapped = false;         ///< The host's own memory,
   std::shared_ptr<void> owner;  ///< and what keeps that alive.

@@ -3,11 +3,45 @@
 #include <algorithm>
 
 namespace backplane::detail {
+namespace {
+
+template <class Visit>
+void for_each_equal(Block& first, const Visit& visit) {
+  Block* block = &first;
+  do {
+    visit(*block);
+  } while ((block = block->equal_after) != &first);
+}
+
+}  // namespace
+
+void BlockCache::link(Block& block) {
+  const auto [found, is_new] = blocks_.insert(block);
+  Block& after = *found;
+  Block& before = is_new ? block : *after.equal_before;
+  block.equal_after = &after;
+  block.equal_before = &before;
+  after.equal_before = before.equal_after = &block;
+  // Ahead of its equals: the block freed last is the likeliest to be in a cache.
+  if (!is_new) blocks_.replace_node(found, block);
+}
+
+void BlockCache::unlink(Block& block) {
+  Block& after = *block.equal_after;
+  if (&after == &block) {
+    blocks_.erase(blocks_.iterator_to(block));
+  } else if (block.is_linked()) {
+    blocks_.replace_node(blocks_.iterator_to(block), after);
+  }
+  after.equal_before = block.equal_before;
+  block.equal_before->equal_after = &after;
+  block.equal_before = block.equal_after = nullptr;
+}
 
 void BlockCache::put(Block& block) {
   for (Block* other : {block.previous, block.next}) {
-    if (other == nullptr || !other->is_linked() || other->home != block.home) continue;
-    blocks_.erase(blocks_.iterator_to(*other));
+    if (other == nullptr || other->equal_after == nullptr || other->home != block.home) continue;
+    unlink(*other);
     if (other == block.previous) {
       block.address = other->address;
       block.previous = other->previous;
@@ -20,8 +54,13 @@ void BlockCache::put(Block& block) {
     block.home_ticket = std::max(block.home_ticket, other->home_ticket);
     delete other;
   }
-  // Ahead of its equals: the block freed last is the likeliest to be in a cache.
-  blocks_.insert_before(blocks_.lower_bound(KeyOf()(block)), block);
+  link(block);
+}
+
+void BlockCache::settle() {
+  for (Block*& block : recent_) {
+    if (block != nullptr) put(*std::exchange(block, nullptr));
+  }
 }
 
 Block* BlockCache::take(StreamState* home, bool small, std::uint64_t least, std::uint64_t most) {
@@ -31,12 +70,11 @@ Block* BlockCache::take(StreamState* home, bool small, std::uint64_t least, std:
     return nullptr;
   }
   Block& block = *found;
-  blocks_.erase(found);
+  unlink(block);
   return &block;
 }
 
 void BlockCache::split(Block& block, std::uint64_t bytes) {
-  if (block.size == bytes) return;
   auto* rest = new Block;
   rest->allocator = block.allocator;
   rest->address = {block.address.memory, block.address.offset + bytes};
@@ -49,33 +87,35 @@ void BlockCache::split(Block& block, std::uint64_t bytes) {
   if (block.next != nullptr) block.next->previous = rest;
   block.next = rest;
   block.size = bytes;
-  blocks_.insert(*rest);
+  put(*rest);
 }
 
 std::vector<Block*> BlockCache::pending() {
+  settle();
   std::vector<Block*> result;
   for (auto it = blocks_.lower_bound({1, false, 0}); it != blocks_.end(); ++it)
-    result.push_back(&*it);
+    for_each_equal(*it, [&](Block& block) { result.push_back(&block); });
   return result;
 }
 
 void BlockCache::make_idle(Block& block) {
-  blocks_.erase(blocks_.iterator_to(block));
+  unlink(block);
   block.home = nullptr;
   block.home_ticket = 0;
   put(block);
 }
 
-std::vector<Block*> BlockCache::take_whole() {
+std::vector<Block*> BlockCache::take_whole(std::uint64_t bytes) {
+  settle();
   std::vector<Block*> result;
-  for (auto it = blocks_.begin(); it != blocks_.end() && it->home == nullptr;) {
-    if (it->previous == nullptr && it->next == nullptr) {
-      result.push_back(&*it);
-      it = blocks_.erase(it);
-    } else {
-      ++it;
-    }
+  for (auto it = blocks_.begin(); it != blocks_.end() && it->home == nullptr && bytes > 0; ++it) {
+    for_each_equal(*it, [&](Block& block) {
+      if (block.previous != nullptr || block.next != nullptr || bytes == 0) return;
+      result.push_back(&block);
+      bytes -= std::min(bytes, block.size);
+    });
   }
+  for (Block* block : result) unlink(*block);
   return result;
 }
 

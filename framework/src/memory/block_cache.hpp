@@ -1,7 +1,9 @@
 #pragma once
 
+#include <array>
 #include <boost/intrusive/set.hpp>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "memory/block.hpp"
@@ -11,18 +13,33 @@ namespace backplane::detail {
 /// Free blocks, by the stream that may still use them and by size. The caller locks.
 class BlockCache {
  public:
+  /// Keeps a block that was just freed as it is, since the next request is often of its very size.
+  /// Until `settle`, only `take_recent` sees it.
+  void put_recent(Block& block) {
+    if (Block* older = std::exchange(recent_[slot_of(block.size)], &block)) put(*older);
+  }
+  /// One of that very size that `home` may use at once, or null.
+  Block* take_recent(StreamState* home, bool small, std::uint64_t size) {
+    Block*& slot = recent_[slot_of(size)];
+    const bool fits = slot != nullptr && slot->size == size && slot->small == small &&
+                      (slot->home == nullptr || slot->home == home);
+    return fits ? std::exchange(slot, nullptr) : nullptr;
+  }
+  void settle();
+
   /// Takes `block`, and merges it with free neighbours that have the same `home`.
   void put(Block& block);
   /// Removes the best fit with that `home`, of at most `most` bytes; null if there is none.
   Block* take(StreamState* home, bool small, std::uint64_t least, std::uint64_t most);
-  /// Cuts a block that was taken down to `bytes`, and keeps the rest.
+  /// Cuts a larger block that was taken down to `bytes`, and keeps the rest.
   void split(Block& block, std::uint64_t bytes);
   /// The blocks that have a `home`.
   std::vector<Block*> pending();
   /// Hands a block that `pending` listed to every stream.
   void make_idle(Block& block);
-  /// Removes the idle blocks that are whole backend allocations.
-  std::vector<Block*> take_whole();
+  /// Removes idle blocks that are whole backend allocations, the smallest first, until they have
+  /// `bytes`.
+  std::vector<Block*> take_whole(std::uint64_t bytes);
 
  private:
   using Key = std::tuple<std::uintptr_t, bool, std::uint64_t>;
@@ -33,7 +50,13 @@ class BlockCache {
     }
   };
 
-  boost::intrusive::multiset<Block, boost::intrusive::key_of_value<KeyOf>> blocks_;
+  void link(Block& block);
+  void unlink(Block& block);
+  static std::size_t slot_of(std::uint64_t size) { return size * 0x9e3779b97f4a7c15U >> 58; }
+
+  std::array<Block*, 64> recent_{};
+  /// One block of each key, so that its depth does not grow with the number of equal ones.
+  boost::intrusive::set<Block, boost::intrusive::key_of_value<KeyOf>> blocks_;
 };
 
 }  // namespace backplane::detail

@@ -97,9 +97,10 @@ void run_on_cpu(StreamState& stream, const Plan& plan, const PerOperand<Region>&
                      staged[i]);
   };
 
-  Launch launch{.kernel = plan.kernel,
+  Launch launch{.kernel = plan.kernel.get(),
                 .scalars = scalars,
-                .scratch = stage(max_operands, plan.scratch_bytes)};
+                .scratch = stage(max_operands, plan.scratch_bytes),
+                .owner = plan.kernel};
   for (std::size_t i = 0; i < max_operands; ++i) {
     if (!plan.copies[i]) continue;
     (i < max_outputs ? launch.outputs[i] : launch.inputs[i - max_outputs]) =

@@ -1,5 +1,7 @@
 #include "ops/plan.hpp"
 
+#include <bit>
+
 #include "core/text.hpp"
 #include "device/device_state.hpp"
 #include "memory/views.hpp"
@@ -14,44 +16,53 @@ namespace {
 class Key {
  public:
   Key(const DeviceState& device, const Call& call) {
-    add(static_cast<std::int64_t>(call.id) << 9 | (call.allows_tf32 ? 256 : 0) |
-        static_cast<std::int64_t>(call.attributes.size()));
-    for (const std::int64_t value : call.attributes) add(value);
+    std::int64_t* next = words_.data();
+    *next++ = static_cast<std::int64_t>(call.id) << 9 | (call.allows_tf32 ? 256 : 0) |
+              static_cast<std::int64_t>(call.attributes.size());
+    for (const std::int64_t value : call.attributes) *next++ = value;
     if (call.axes != nullptr) {
-      add(-1 - static_cast<std::int64_t>(call.axes->size()));
-      for (const std::int64_t axis : *call.axes) add(axis);
+      *next++ = -1 - static_cast<std::int64_t>(call.axes->size());
+      for (const std::int64_t axis : *call.axes) *next++ = axis;
     }
+    const std::uint64_t full = full_alignment(device);
+    std::array<std::uint64_t, max_outputs> starts{};
     for (std::size_t i = 0; i < max_operands; ++i) {
       const Layout* layout = call.layouts[i];
       if (layout == nullptr) continue;
       const Region& region = call.regions[i];
-      const std::size_t header = size_;
-      add(static_cast<std::int64_t>(i << 48 | std::uint64_t{alignment_of(device, region)} << 32 |
-                                    static_cast<std::uint64_t>(layout->dtype) << 8 |
-                                    layout->rank()));
-      if (call.constants[i] != nullptr) words_[header] |= std::int64_t{1} << 58;
-      for (std::size_t axis = 0; axis < layout->rank(); ++axis) {
-        add(layout->shape[axis]);
-        add(layout->strides[axis]);
+      const std::uint64_t start = device.position(region);
+      const std::size_t rank = layout->rank();
+      std::uint64_t header = i << 48 |
+                             static_cast<std::uint64_t>(std::countr_zero(start | full)) << 32 |
+                             static_cast<std::uint64_t>(layout->dtype) << 8 | rank;
+      if (call.constants[i] != nullptr) header |= std::uint64_t{1} << 58;
+      std::int64_t* const header_place = next++;
+      for (std::size_t axis = 0; axis < rank; ++axis) {
+        *next++ = layout->shape[axis];
+        *next++ = layout->strides[axis];
       }
       for (std::size_t output = 0; output < std::min(i, max_outputs); ++output) {
-        if (!device.spans_overlap(call.regions[output], region)) continue;
-        words_[header] |= std::int64_t{1} << (56 + output);
-        add(static_cast<std::int64_t>(device.position(region) -
-                                      device.position(call.regions[output])));
+        const Region& written = call.regions[output];
+        // Most pairs are told apart without looking at their blocks again.
+        if (start >= starts[output] + written.bytes || starts[output] >= start + region.bytes ||
+            !device.spans_overlap(written, region))
+          continue;
+        header |= std::uint64_t{1} << (56 + output);
+        *next++ = static_cast<std::int64_t>(start - starts[output]);
       }
+      if (i < max_outputs) starts[i] = start;
+      *header_place = static_cast<std::int64_t>(header);
     }
+    end_ = next;
   }
 
-  PlanCache::Key words() const { return {words_.data(), size_}; }
+  PlanCache::Key words() const { return {words_.data(), end_}; }
 
  private:
-  void add(std::int64_t word) { words_[size_++] = word; }
-
   std::array<std::int64_t, 2 + AttributeValues().size() + max_rank +
                                max_operands*(1 + 2 * max_rank + max_outputs)>
       words_;
-  std::size_t size_ = 0;
+  const std::int64_t* end_;
 };
 
 void check_aliasing(const DeviceState& device, const Call& call, Signature& op) {
@@ -161,7 +172,7 @@ void plan_fallback(DeviceState& device, Plan& plan) {
   }
 }
 
-Ref<Plan> make_plan(DeviceState& device, const Call& call) {
+[[gnu::noinline]] Ref<Plan> make_plan(DeviceState& device, const Call& call) {
   Ref<Plan> plan = new Plan;
   plan->signature = checked_signature(device, call);
   if (plan->signature.operands[0]->layout.count() == 0) return plan;

@@ -10,20 +10,16 @@ namespace {
 
 void launch(StreamState& stream, const Plan& plan, const PerOperand<Region>& operands,
             const Scalars& scalars) {
+  const auto at = [&](std::size_t i) { return operands[i].address(); };
+  Command command{Launch{plan.kernel.get(), {at(0), at(1)}, {at(2), at(3), at(4), at(5)}, scalars},
+                  operands, spec_of(plan.signature.id).name};
+  if (plan.scratch_bytes == 0) return stream.submit(std::move(command));
+  const Ref<Block> scratch = stream.device().memory().allocate(plan.scratch_bytes, &stream);
   std::array<Region, max_operands + 1> regions;
-  Command command{Launch{.kernel = plan.kernel, .scalars = scalars}, regions,
-                  spec_of(plan.signature.id).name};
-  auto& launch = std::get<Launch>(command.action);
-  for (std::size_t i = 0; i < max_operands; ++i) {
-    regions[i] = operands[i];
-    (i < max_outputs ? launch.outputs[i] : launch.inputs[i - max_outputs]) = operands[i].address();
-  }
-  Ref<Block> scratch;
-  if (plan.scratch_bytes > 0) {
-    scratch = stream.device().memory().allocate(plan.scratch_bytes, &stream);
-    regions.back() = {scratch.get(), 0, plan.scratch_bytes, Use::write};
-    launch.scratch = regions.back().address();
-  }
+  std::copy(operands.begin(), operands.end(), regions.begin());
+  regions.back() = {scratch.get(), 0, plan.scratch_bytes, Use::write};
+  command.regions = regions;
+  std::get<Launch>(command.action).scratch = regions.back().address();
   stream.submit(std::move(command));
 }
 

@@ -40,7 +40,8 @@ struct Region {
 struct SharedKernel final : Object {
   explicit SharedKernel(std::unique_ptr<Kernel> prepared) : kernel(std::move(prepared)) {}
 
-  const std::unique_ptr<Kernel> kernel;
+  /// On another cache line than the count, which the submitting thread keeps changing.
+  alignas(64) const std::unique_ptr<Kernel> kernel;
   /// The stretch of a stream that last took a reference, so that its next launch need not.
   std::atomic<std::uint64_t> kept_by{0};
 };
@@ -69,11 +70,15 @@ struct Launch {
         queue, {sizeof(bp_launch), outputs.data(), inputs.data(), scalars.data(), scratch});
   }
 
-  Ref<SharedKernel> kernel;
+  /// For a launch that is to outlive the call which made it.
+  void keep_kernel() { owner = kernel; }
+
+  SharedKernel* kernel = nullptr;
   std::array<Address, max_outputs> outputs{};
   std::array<Address, max_inputs> inputs{};
   std::array<bp_scalar, max_scalars> scalars{};
   Address scratch{};
+  Ref<SharedKernel> owner{};  ///< Counting references costs as much as a small kernel.
 };
 
 /// Calls to the backend that take more than a `Launch` has room for. It lives until they have
@@ -104,6 +109,10 @@ struct Record {
 };
 
 using Action = std::variant<Copy, PeerCopy, Fill, Launch, Ref<Work>, Task, Wait, Record>;
+
+/// Whether it is for `call_backend`, and so waits for nothing.
+inline bool is_backend_call(const Action& action) { return action.index() <= 4; }
+static_assert(std::is_same_v<std::variant_alternative_t<5, Action>, Task>);
 
 /// Gives a copy, a fill, a launch or other work to the backend.
 void call_backend(DeviceContext& context, bp_queue queue, const Action& action);

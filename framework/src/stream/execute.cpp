@@ -44,6 +44,7 @@ void StreamState::execute(Lock& lock, Action& action, Ticket ticket, bool droppe
   const bool is_wait = std::holds_alternative<Wait>(action);
   const bool runs = record != nullptr || is_wait || (!dropped && !failure_);
   busy_ = true;
+  running_ = 1;
   blocking_ = is_wait || std::holds_alternative<Task>(action);
   lock.unlock();
   Failure failure;
@@ -53,10 +54,11 @@ void StreamState::execute(Lock& lock, Action& action, Ticket ticket, bool droppe
     failure = current_failure();
   }
   // What the command refers to is dropped before anyone can see that it has ended.
-  if (record == nullptr) action = Fill{};
+  if (record == nullptr && !std::holds_alternative<Launch>(action)) action = Fill{};
   lock.lock();
 
   busy_ = false;
+  running_ = 0;
   ++executed_;
   if (failure && !dropped) note_failure(std::move(failure), ticket);
   if (queue_ == nullptr) {
@@ -69,6 +71,42 @@ void StreamState::execute(Lock& lock, Action& action, Ticket ticket, bool droppe
     stretch_ = new_stretch();
   }
   if (record != nullptr || watchers_ > 0 || executed_ % 1024 == 0) progress_.notify();
+}
+
+/// Runs the calls to the backend that are at the front of the held ones, with one turn of the lock.
+void StreamState::execute_batch(Lock& lock) {
+  if (held_others_ == 0) {
+    held_.swap(batch_);
+  } else {
+    batch_.set_capacity(held_.capacity());
+    for (int moved = 0; moved < 64 && is_backend_call(held_.front().action);
+         ++moved, held_.pop_front())
+      batch_.push_back(std::move(held_.front()));
+  }
+  busy_ = true;
+  running_ = batch_.size();
+  blocking_ = false;
+  const bool had_failed = failure_ != nullptr;
+  lock.unlock();
+  Failure failure;
+  Ticket failed_at = 0;
+  for (Held& next : batch_) {
+    try {
+      if (!next.dropped && !had_failed && !failure) perform(next.action);
+    } catch (...) {
+      failure = current_failure();
+      failed_at = next.ticket;
+    }
+    if (std::holds_alternative<Ref<Work>>(next.action)) next.action = Fill{};
+    if (queue_ == nullptr) finished_.store(next.ticket, std::memory_order_release);
+  }
+  batch_.clear();
+  lock.lock();
+
+  busy_ = false;
+  executed_ += std::exchange(running_, 0);
+  if (failure) note_failure(std::move(failure), failed_at);
+  progress_.notify();
 }
 
 void StreamState::take_turn() {

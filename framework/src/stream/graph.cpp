@@ -85,6 +85,7 @@ void Recording::add(Command&& command) {
   keep(command.regions);
   if (steps_.empty() || !steps_.back().run) steps_.emplace_back().run = new Run(stream_->device());
   Step& step = steps_.back();
+  if (auto* launch = std::get_if<Launch>(&command.action)) launch->keep_kernel();
   step.run->actions.push_back(std::move(command.action));
   step.regions.insert(step.regions.end(), command.regions.begin(), command.regions.end());
 }

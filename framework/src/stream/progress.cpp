@@ -113,6 +113,12 @@ void StreamState::wait_for_end(Ticket ticket) {
     wait_until_finished(*marker);
 }
 
+void StreamState::wait_for_end(Ticket ticket, std::chrono::steady_clock::time_point deadline) {
+  const Ref<Marker> marker = marker_after(ticket);
+  while (marker && !poll(*marker) && std::chrono::steady_clock::now() < deadline)
+    std::this_thread::yield();
+}
+
 void StreamState::wait(const Marker& marker) {
   wait_until_finished(marker);
   if (!marker.failure) return;

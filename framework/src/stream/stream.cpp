@@ -56,7 +56,7 @@ Buffer Stream::allocate(std::uint64_t bytes) const {
 }
 
 Tensor Stream::empty(const Dims& shape, DType dtype) const {
-  return {allocate(detail::dense_bytes(shape, dtype)), shape, dtype};
+  return {shape, dtype, allocate(detail::dense_bytes(shape, dtype))};
 }
 
 Buffer Stream::workspace(std::uint64_t bytes) const {

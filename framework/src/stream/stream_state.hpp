@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/circular_buffer.hpp>
 #include <deque>
 #include <optional>
 #include <thread>
@@ -96,6 +97,8 @@ class StreamState final : public Object {
   /// Blocks until it has ended, failed or not; but a task does not wait for held work, which
   /// may be waiting for that task.
   void wait_for_end(Ticket ticket);
+  /// The same, but only until `deadline`.
+  void wait_for_end(Ticket ticket, std::chrono::steady_clock::time_point deadline);
   /// Whether a marker of this stream is finished. Does not block.
   bool poll(const Marker& marker);
   bool is_idle();
@@ -118,7 +121,7 @@ class StreamState final : public Object {
   void shut_down() noexcept;
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
+  using Lock = std::unique_lock<BriefMutex>;
   struct Held {
     Action action;
     Ticket ticket;
@@ -137,6 +140,7 @@ class StreamState final : public Object {
 
   // Only the thread that has set `busy_` calls these (execute.cpp).
   void execute(Lock& lock, Action& action, Ticket ticket, bool dropped);
+  void execute_batch(Lock& lock);
   void perform(Action& action);
   void perform_task(Task& task);
   void perform_wait(Wait& wait);
@@ -153,6 +157,7 @@ class StreamState final : public Object {
 
   void start_worker();
   void work();
+  void let_work_gather(Lock& lock);
 
   /// The stream whose worker the calling thread is.
   static thread_local StreamState* worked_on;
@@ -167,16 +172,21 @@ class StreamState final : public Object {
   std::unique_ptr<NativeWatches> native_watches_;
   Queue* const queue_;
   const bool is_direct_;
-  std::atomic<Ticket> finished_{0};
-  std::mutex native_mutex_;
 
-  std::mutex mutex_;
+  std::mutex native_mutex_;
+  alignas(64) std::atomic<Ticket> finished_{0};
+
   Signal work_ready_;
   Signal progress_;
+  /// Somebody waits for the held work, so the worker should not let more gather first.
+  alignas(64) std::atomic<bool> is_awaited_{false};
+  alignas(64) BriefMutex mutex_;
   Ticket issued_ = 0;
   std::uint64_t executed_ = 0;  ///< A count of actions.
   int watchers_ = 0;            ///< Threads that wait for that count.
-  std::deque<Held> held_;
+  boost::circular_buffer<Held> held_;
+  std::size_t held_others_ = 0;      ///< Those that are no calls to the backend.
+  std::size_t running_ = 0;          ///< Actions that the thread which has set `busy_` has taken.
   std::deque<Ref<Marker>> markers_;  ///< The unfinished ones, oldest first.
   Ref<Marker> last_marker_;
   Ticket marked_ = 0;
@@ -194,7 +204,8 @@ class StreamState final : public Object {
   std::uint64_t staged_bytes_ = 0;
 
   // Of the thread that has set `busy_`.
-  bool has_turn_ = false;
+  alignas(64) bool has_turn_ = false;
+  boost::circular_buffer<Held> batch_;
   std::uint64_t stretch_;  ///< Names the commands since the last fence; unique in the process.
   std::vector<Marker::Dependency> waited_for_;
   std::vector<Ref<Object>> kept_;

@@ -92,6 +92,10 @@ bool StreamState::can_run_here(const Action& action) const {
 }
 
 void StreamState::hold(Action&& action, Ticket ticket) {
+  if (held_.full()) held_.set_capacity(std::max<std::size_t>(2 * held_.size(), 8));
+  if (!is_backend_call(action) && held_others_++ == 0)
+    is_awaited_.store(true, std::memory_order_relaxed);
+  if (auto* launch = std::get_if<Launch>(&action)) launch->keep_kernel();
   held_.push_back({std::move(action), ticket});
   if (!keeps_open_) keeps_open_ = &device_;
   work_ready_.notify();
@@ -105,9 +109,10 @@ void StreamState::dispatch(Lock& lock, Action&& action, Ticket ticket) {
 
 void StreamState::wait_for_room(Lock& lock) {
   // A task that queues work could be what the queue is waiting for.
-  if (held_.size() < max_held || worked_on != nullptr) return;
+  if (held_.size() + running_ < max_held || worked_on != nullptr) return;
   progress_.wait(
-      lock, [&] { return held_.size() <= max_held / 2; }, [&] { context_.thread_idle(); });
+      lock, [&] { return held_.size() + running_ <= max_held / 2; },
+      [&] { context_.thread_idle(); });
 }
 
 void StreamState::submit(Command&& command) {
@@ -207,7 +212,7 @@ bp_queue StreamState::enter_native(std::span<const Region> regions) {
   check_may_block();
   admit(regions);
   Lock lock(mutex_);
-  const std::uint64_t ahead = executed_ + held_.size() + (busy_ ? 1 : 0);
+  const std::uint64_t ahead = executed_ + held_.size() + running_;
   ++watchers_;
   progress_.wait(
       lock, [&] { return executed_ >= ahead; }, [&] { context_.thread_idle(); });

@@ -19,6 +19,18 @@ void StreamState::start_worker() {
   }
 }
 
+/// A worker that took each small command as it came would spend the submitting thread's time, by
+/// taking the lock and the queue's cache lines away from it.
+void StreamState::let_work_gather(Lock& lock) {
+  if (held_.size() >= 64 || held_others_ > 0) return;
+  lock.unlock();
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(10);
+  while (!is_awaited_.load(std::memory_order_relaxed) &&
+         std::chrono::steady_clock::now() < deadline)
+    relax();
+  lock.lock();
+}
+
 void StreamState::work() {
   pthread_setname_np(pthread_self(), "bp-stream");
   worked_on = this;
@@ -28,7 +40,11 @@ void StreamState::work() {
         lock, [&] { return stopping_ || (!held_.empty() && !busy_); },
         [&] { context_.thread_idle(); });
     if (stopping_) return;
-    {
+    if (is_backend_call(held_.front().action)) {
+      let_work_gather(lock);
+      execute_batch(lock);
+    } else {
+      if (--held_others_ == 0) is_awaited_.store(false, std::memory_order_relaxed);
       Held next = std::move(held_.front());
       held_.pop_front();
       execute(lock, next.action, next.ticket, next.dropped);
@@ -51,7 +67,7 @@ void StreamState::work() {
 void StreamState::settle_for_exit(std::chrono::steady_clock::time_point& patience) {
   if (worked_on == this) return;
   Lock lock(mutex_);
-  const std::uint64_t ahead = executed_ + held_.size() + (busy_ ? 1 : 0);
+  const std::uint64_t ahead = executed_ + held_.size() + running_;
   for (std::uint64_t seen = executed_; executed_ < ahead;) {
     const auto now = std::chrono::steady_clock::now();
     if (executed_ != seen || !blocking_) patience = now + exit_patience;

@@ -1,9 +1,11 @@
 #include <dnnl.h>
 
-/// Its status is 0 if one small product is right.
+#include <vector>
+
+/// Its status is 0 if the same product is right.
 int main() {
-  const float a[] = {1, 2, 3, 4};
-  float c[4] = {};
-  dnnl_sgemm('N', 'N', 2, 2, 2, 1, a, 2, a, 2, 0, c, 2);
-  return c[3] == 22 ? 0 : 1;
+  const std::vector<float> a(128 * 128, 1);
+  std::vector<float> c(a.size());
+  dnnl_sgemm('N', 'N', 128, 128, 128, 1, a.data(), 128, a.data(), 128, 0, c.data(), 128);
+  return c.back() == 128 ? 0 : 1;
 }

@@ -52,6 +52,9 @@ class RandomBlock {
       : words_{low(number), high(number), 0, 0} {
     std::uint32_t key0 = low(seed);
     std::uint32_t key1 = high(seed);
+#if defined(__GNUC__) && !defined(__CUDACC__)
+#pragma GCC unroll 10
+#endif
     for (int round = 0; round < 10; ++round, key0 += 0x9e3779b9U, key1 += 0xbb67ae85U) {
       const std::uint64_t first = std::uint64_t{0xd2511f53U} * words_[0];
       const std::uint64_t second = std::uint64_t{0xcd9e8d57U} * words_[2];

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+namespace backplane::detail {
+
+/// Tells the processor that the thread is spinning.
+inline void relax() {
+#if defined(__x86_64__) || defined(__i386__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+/// For sections of well under a microsecond. It costs one atomic operation where std::mutex costs
+/// two, and a system call as soon as two threads meet.
+class BriefMutex {
+ public:
+  void lock() {
+    if (is_held_.exchange(true, std::memory_order_acquire)) [[unlikely]]
+      lock_slowly();
+  }
+  void unlock() { is_held_.store(false, std::memory_order_release); }
+
+ private:
+  [[gnu::noinline]] void lock_slowly() {
+    for (int turn = 0; is_held_.load(std::memory_order_relaxed) ||
+                       is_held_.exchange(true, std::memory_order_acquire);
+         turn += turn < 120 ? 1 : 0) {
+      if (turn < 100) {
+        relax();
+      } else if (turn < 120) {
+        std::this_thread::yield();
+      } else {
+        // Yielding does not let a holder of lower priority run.
+        std::this_thread::sleep_for(std::chrono::microseconds(50));
+      }
+    }
+  }
+
+  std::atomic<bool> is_held_{false};
+};
+
+}  // namespace backplane::detail
