@@ -22,6 +22,7 @@ backplane_add_plugin(cpu
 target_include_directories(backplane_cpu PRIVATE .)
 target_include_directories(backplane_cpu SYSTEM PRIVATE ${BACKPLANE_DNNL_INCLUDE_DIR})
 target_link_libraries(backplane_cpu PRIVATE ${BACKPLANE_DNNL_LIBRARY} hwy::hwy OpenMP::OpenMP_CXX)
+target_link_options(backplane_cpu PRIVATE LINKER:--as-needed)
 # On x86 that leaves AVX-512, AVX2, SSE4 and plain code.
 set_source_files_properties(simd.cpp PROPERTIES
   COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|(HWY_AVX3-1))")

@@ -48,12 +48,36 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace backplane::cpu {
 
+namespace {
+
+#if HWY_ARCH_X86
+/// Highway's own dispatch would link its library, which in version 1.0 takes 4 ms to load.
+Simd choose() {
+  const bool has_sse4 = __builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("pclmul") &&
+                        __builtin_cpu_supports("aes");
+  const bool has_avx2 = has_sse4 && __builtin_cpu_supports("avx2") &&
+                        __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+  const bool has_avx512 = has_avx2 && __builtin_cpu_supports("avx512vl") &&
+                          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
+  const std::pair<bool, Simd (*)()> choices[] = {{has_avx512, HWY_CHOOSE_AVX3(make_simd)},
+                                                 {has_avx2, HWY_CHOOSE_AVX2(make_simd)},
+                                                 {has_sse4, HWY_CHOOSE_SSE4(make_simd)}};
+  for (const auto& [is_supported, make] : choices) {
+    if (is_supported && make != nullptr) return make();
+  }
+  return HWY_STATIC_DISPATCH(make_simd)();
+}
+#else
 HWY_EXPORT(make_simd);
+Simd choose() { return HWY_DYNAMIC_DISPATCH(make_simd)(); }
+#endif
+
+}  // namespace
 
 void finish_streaming() { hwy::FlushStream(); }
 
 const Simd& simd() {
-  static const Simd chosen = HWY_DYNAMIC_DISPATCH(make_simd)();
+  static const Simd chosen = choose();
   return chosen;
 }
 

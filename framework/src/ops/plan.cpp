@@ -12,58 +12,45 @@
 namespace backplane::detail {
 namespace {
 
-/// Everything of a call that validation or a kernel can depend on.
-class Key {
- public:
-  Key(const DeviceState& device, const Call& call) {
-    std::int64_t* next = words_.data();
-    *next++ = static_cast<std::int64_t>(call.id) << 9 | (call.allows_tf32 ? 256 : 0) |
-              static_cast<std::int64_t>(call.attributes.size());
-    for (const std::int64_t value : call.attributes) *next++ = value;
-    if (call.axes != nullptr) {
-      *next++ = -1 - static_cast<std::int64_t>(call.axes->size());
-      for (const std::int64_t axis : *call.axes) *next++ = axis;
-    }
-    const std::uint64_t full = full_alignment(device);
-    std::array<std::uint64_t, max_outputs> starts{};
-    for (std::size_t i = 0; i < max_operands; ++i) {
-      const Layout* layout = call.layouts[i];
-      if (layout == nullptr) continue;
-      const Region& region = call.regions[i];
-      const std::uint64_t start = device.position(region);
-      const std::size_t rank = layout->rank();
-      std::uint64_t header = i << 48 |
-                             static_cast<std::uint64_t>(std::countr_zero(start | full)) << 32 |
-                             static_cast<std::uint64_t>(layout->dtype) << 8 | rank;
-      if (call.constants[i] != nullptr) header |= std::uint64_t{1} << 58;
-      std::int64_t* const header_place = next++;
-      for (std::size_t axis = 0; axis < rank; ++axis) {
-        *next++ = layout->shape[axis];
-        *next++ = layout->strides[axis];
-      }
-      for (std::size_t output = 0; output < std::min(i, max_outputs); ++output) {
-        const Region& written = call.regions[output];
-        // Most pairs are told apart without looking at their blocks again.
-        if (start >= starts[output] + written.bytes || starts[output] >= start + region.bytes ||
-            !device.spans_overlap(written, region))
-          continue;
-        header |= std::uint64_t{1} << (56 + output);
-        *next++ = static_cast<std::int64_t>(start - starts[output]);
-      }
-      if (i < max_outputs) starts[i] = start;
-      *header_place = static_cast<std::int64_t>(header);
-    }
-    end_ = next;
+/// Calls `put` with each word of a call's key: all that validation or a kernel can depend on.
+template <class Put>
+void describe_call(const DeviceState& device, const Call& call, const Put& put) {
+  put(static_cast<std::int64_t>(call.id) << 9 | (call.allows_tf32 ? 256 : 0) |
+      static_cast<std::int64_t>(call.attributes.size()));
+  for (const std::int64_t value : call.attributes) put(value);
+  if (call.axes != nullptr) {
+    put(-1 - static_cast<std::int64_t>(call.axes->size()));
+    for (const std::int64_t axis : *call.axes) put(axis);
   }
-
-  PlanCache::Key words() const { return {words_.data(), end_}; }
-
- private:
-  std::array<std::int64_t, 2 + AttributeValues().size() + max_rank +
-                               max_operands*(1 + 2 * max_rank + max_outputs)>
-      words_;
-  const std::int64_t* end_;
-};
+  const std::uint64_t full = full_alignment(device);
+  std::array<std::uint64_t, max_outputs> starts{};
+#pragma GCC unroll 6
+  for (std::size_t i = 0; i < max_operands; ++i) {
+    const Layout* layout = call.layouts[i];
+    if (layout == nullptr) continue;
+    const Region& region = call.regions[i];
+    const std::uint64_t start = device.position(region);
+    const std::size_t rank = layout->rank();
+    put(static_cast<std::int64_t>(i << 48 |
+                                  (call.constants[i] != nullptr ? std::uint64_t{1} << 40 : 0) |
+                                  static_cast<std::uint64_t>(std::countr_zero(start | full)) << 32 |
+                                  static_cast<std::uint64_t>(layout->dtype) << 8 | rank));
+    for (std::size_t axis = 0; axis < rank; ++axis) {
+      put(layout->shape[axis]);
+      put(layout->strides[axis]);
+    }
+    for (std::size_t output = 0; output < std::min(i, max_outputs); ++output) {
+      const Region& written = call.regions[output];
+      // Most pairs are told apart without looking at their blocks again.
+      if (start >= starts[output] + written.bytes || starts[output] >= start + region.bytes ||
+          !device.spans_overlap(written, region))
+        continue;
+      put(-1 - static_cast<std::int64_t>(output));
+      put(static_cast<std::int64_t>(start - starts[output]));
+    }
+    if (i < max_outputs) starts[i] = start;
+  }
+}
 
 void check_aliasing(const DeviceState& device, const Call& call, Signature& op) {
   const bool only_first_input = op.id == OpId::layer_norm || op.id == OpId::softmax_cross_entropy;
@@ -172,7 +159,7 @@ void plan_fallback(DeviceState& device, Plan& plan) {
   }
 }
 
-[[gnu::noinline]] Ref<Plan> make_plan(DeviceState& device, const Call& call) {
+Ref<Plan> make_plan(DeviceState& device, const Call& call) {
   Ref<Plan> plan = new Plan;
   plan->signature = checked_signature(device, call);
   if (plan->signature.operands[0]->layout.count() == 0) return plan;
@@ -197,6 +184,19 @@ void plan_fallback(DeviceState& device, Plan& plan) {
   return plan;
 }
 
+[[gnu::noinline]] Ref<Plan> find_or_make_plan(DeviceState& device, const Call& call,
+                                              std::uint64_t hint) {
+  std::array<std::int64_t, 2 + AttributeValues().size() + max_rank +
+                               max_operands*(1 + 2 * max_rank + 2 * max_outputs)>
+      words;
+  std::int64_t* end = words.data();
+  describe_call(device, call, [&](std::int64_t word) { *end++ = word; });
+  const PlanCache::Key key(words.data(), end);
+  Ref<Plan> plan = device.plans().find(key, hint);
+  if (!plan) device.plans().insert(key, plan = make_plan(device, call));
+  return plan;
+}
+
 Call copy_call(const Layout& dst, const Region& dst_region, const Layout& src,
                const Region& src_region) {
   return {OpId::copy, {&dst, nullptr, &src}, {dst_region, Region{}, src_region}};
@@ -205,12 +205,17 @@ Call copy_call(const Layout& dst, const Region& dst_region, const Layout& src,
 }  // namespace
 
 Ref<Plan> plan_for(DeviceState& device, const Call& call) {
-  const Key key(device, call);
-  Ref<Plan> plan = device.plans().find(key.words());
-  if (!plan) {
-    plan = make_plan(device, call);
-    device.plans().insert(key.words(), plan);
-  }
+  auto hint = static_cast<std::uint64_t>(call.id);
+  for (const Region& region : call.regions) hint = hint * 33 + region.bytes;
+  Ref<Plan> plan = device.plans().find_again(hint, [&](PlanCache::Key key) {
+    std::size_t count = 0;
+    std::int64_t difference = 0;
+    describe_call(device, call, [&](std::int64_t word) {
+      difference |= key[std::min(count++, key.size() - 1)] ^ word;
+    });
+    return difference == 0 && count == key.size();
+  });
+  if (!plan) plan = find_or_make_plan(device, call, hint);
   return plan;
 }
 

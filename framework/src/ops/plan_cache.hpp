@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <mutex>
 #include <set>
 #include <unordered_map>
@@ -16,17 +15,25 @@ class PlanCache {
  public:
   using Key = std::span<const std::int64_t>;
 
-  Ref<Plan> find(Key key) {
-    const std::size_t hash = ByWords()(key);
+  /// `hint` is any number that is the same for each call of that key.
+  Ref<Plan> find(Key key, std::uint64_t hint = 0) {
     const std::lock_guard lock(mutex_);
-    Entries::value_type*& recent = recent_[hash >> 56];
-    if (recent == nullptr || !ByWords()(recent->first, key)) [[unlikely]] {
-      const auto found = entries_.find(key);
-      if (found == entries_.end()) return nullptr;
-      recent = &*found;
-    }
-    recent->second.last_use = ++clock_;
-    return recent->second.plan;
+    const auto found = entries_.find(key);
+    if (found == entries_.end()) return nullptr;
+    recent_[slot_of(hint)] = &*found;
+    found->second.last_use = ++clock_;
+    return found->second.plan;
+  }
+
+  /// The plan that was last found with such a hint, if `is_its_key` agrees. This spares a call the
+  /// storing and hashing of its key.
+  template <class IsItsKey>
+  Ref<Plan> find_again(std::uint64_t hint, const IsItsKey& is_its_key) {
+    const std::lock_guard lock(mutex_);
+    Entries::value_type* entry = recent_[slot_of(hint)];
+    if (entry == nullptr || !is_its_key(entry->first)) return nullptr;
+    entry->second.last_use = ++clock_;
+    return entry->second.plan;
   }
 
   void insert(Key key, const Ref<Plan>& plan) {
@@ -37,7 +44,8 @@ class PlanCache {
         return a.second.last_use < b.second.last_use;
       });
       evicted = std::move(oldest->second.plan);
-      recent_[ByWords()(oldest->first) >> 56] = nullptr;
+      std::replace(recent_.begin(), recent_.end(), &*oldest,
+                   static_cast<Entries::value_type*>(nullptr));
       entries_.erase(oldest);
     }
     entries_.try_emplace({key.begin(), key.end()}, Entry{plan, ++clock_});
@@ -52,6 +60,8 @@ class PlanCache {
  private:
   static constexpr std::size_t capacity = 512;
 
+  static std::size_t slot_of(std::uint64_t hint) { return hint * 0x9e3779b97f4a7c15U >> 56; }
+
   struct Entry {
     Ref<Plan> plan;
     std::uint64_t last_use;
@@ -61,20 +71,18 @@ class PlanCache {
     std::size_t operator()(Key key) const {
       std::uint64_t hash = 0;
       for (const std::int64_t word : key)
-        hash = std::rotl(hash, 11) + static_cast<std::uint64_t>(word);
-      return (hash ^ hash >> 32) * 0x9e3779b97f4a7c15U;
+        hash = hash * 0x9e3779b97f4a7c15U + static_cast<std::uint64_t>(word);
+      return hash;
     }
-    /// Word by word: a vector load of words that were just stored would stall.
     bool operator()(Key a, Key b) const {
-      return std::equal(a.begin(), a.end(), b.begin(), b.end(),
-                        [](std::int64_t x, std::int64_t y) { return x == y; });
+      return std::equal(a.begin(), a.end(), b.begin(), b.end());
     }
   };
   using Entries = std::unordered_map<std::vector<std::int64_t>, Entry, ByWords, ByWords>;
 
   BriefMutex mutex_;
   Entries entries_;
-  std::array<Entries::value_type*, 256> recent_{};  ///< By the top of the hash.
+  std::array<Entries::value_type*, 256> recent_{};
   std::uint64_t clock_ = 0;
   std::set<std::string, std::less<>> fell_back_;
 };

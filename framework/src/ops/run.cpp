@@ -10,16 +10,21 @@ namespace {
 
 void launch(StreamState& stream, const Plan& plan, const PerOperand<Region>& operands,
             const Scalars& scalars) {
-  const auto at = [&](std::size_t i) { return operands[i].address(); };
-  Command command{Launch{plan.kernel.get(), {at(0), at(1)}, {at(2), at(3), at(4), at(5)}, scalars},
-                  operands, spec_of(plan.signature.id).name};
+  // Built in place: a copy would read words that have only just been stored, which stalls.
+  Command command{Action(std::in_place_type<Launch>), operands, spec_of(plan.signature.id).name};
+  Launch& launch = *std::get_if<Launch>(&command.action);
+  launch.kernel = plan.kernel.get();
+  launch.scalars = scalars;
+  for (std::size_t i = 0; i < max_outputs; ++i) launch.outputs[i] = operands[i].address();
+  for (std::size_t i = 0; i < max_inputs; ++i)
+    launch.inputs[i] = operands[max_outputs + i].address();
   if (plan.scratch_bytes == 0) return stream.submit(std::move(command));
   const Ref<Block> scratch = stream.device().memory().allocate(plan.scratch_bytes, &stream);
   std::array<Region, max_operands + 1> regions;
   std::copy(operands.begin(), operands.end(), regions.begin());
   regions.back() = {scratch.get(), 0, plan.scratch_bytes, Use::write};
   command.regions = regions;
-  std::get<Launch>(command.action).scratch = regions.back().address();
+  launch.scratch = regions.back().address();
   stream.submit(std::move(command));
 }
 
