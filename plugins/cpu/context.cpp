@@ -7,6 +7,7 @@
 #include <backplane/sdk/export.hpp>
 #include <cstdlib>
 #include <cstring>
+#include <memory>
 
 #include "kernels.hpp"
 #include "onednn.hpp"
@@ -73,14 +74,36 @@ void* CPUContext::allocate(std::uint64_t bytes) {
     throw Error(ErrorCode::out_of_memory, "that would pass the " + std::to_string(memory_total_) +
                                               " bytes that this process may use");
   }
+  if (bytes >= huge_page) return map_huge_pages(bytes);
   void* memory = nullptr;
-  if (posix_memalign(&memory, bytes >= huge_page ? huge_page : 64, bytes) != 0) return nullptr;
-  if (bytes >= huge_page) madvise(memory, bytes, MADV_HUGEPAGE);
+  if (posix_memalign(&memory, 64, bytes) != 0) return nullptr;
   allocated += malloc_usable_size(memory);
   return memory;
 }
 
+/// Not from the heap: the advice would outlive the block, and the system would fill the gaps there.
+void* CPUContext::map_huge_pages(std::uint64_t bytes) {
+  std::size_t room = bytes + huge_page;
+  void* memory = mmap(nullptr, room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) return nullptr;
+  const std::span mapping(static_cast<std::byte*>(memory), room);
+  std::align(huge_page, bytes, memory, room);
+  madvise(memory, bytes, MADV_HUGEPAGE);
+  const std::lock_guard lock(mutex_);
+  mappings_.emplace(memory, mapping);
+  allocated += bytes;
+  return memory;
+}
+
 void CPUContext::deallocate(void* memory) noexcept {
+  std::unique_lock lock(mutex_);
+  const auto mapping = mappings_.extract(memory);
+  lock.unlock();
+  if (mapping) {
+    allocated -= mapping.mapped().size() - huge_page;
+    munmap(mapping.mapped().data(), mapping.mapped().size());
+    return;
+  }
   allocated -= malloc_usable_size(memory);
   std::free(memory);
 }

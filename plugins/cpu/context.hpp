@@ -1,6 +1,9 @@
 #pragma once
 
 #include <backplane/sdk/context.hpp>
+#include <map>
+#include <mutex>
+#include <span>
 
 namespace backplane::cpu {
 
@@ -28,9 +31,13 @@ class CPUContext final : public sdk::Context {
   void thread_idle() noexcept override;
 
  private:
+  void* map_huge_pages(std::uint64_t bytes);
+
   sdk::Settings settings_;
   int threads_;
   std::uint64_t memory_total_;
+  std::mutex mutex_;
+  std::map<void*, std::span<std::byte>> mappings_;  ///< By the large block that each holds.
 };
 
 }  // namespace backplane::cpu

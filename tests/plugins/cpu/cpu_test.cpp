@@ -1,5 +1,6 @@
 #include <sched.h>
 
+#include <fstream>
 #include <system.hpp>
 
 #include "helpers.hpp"
@@ -68,6 +69,24 @@ TEST(CpuSystem, MemoryRespectsAContainersLimit) {
   old.write("mem/memory.limit_in_bytes", "2000\n");
   old.write("mem/memory.usage_in_bytes", "500\n");
   EXPECT_EQ(old.system().memory().free, 1500);
+}
+
+TEST(CpuMemory, LeavesNoAdviceOfHugePagesOnTheHostsHeap) {
+  const auto advised_mappings = [] {
+    std::ifstream mappings("/proc/self/smaps");
+    int count = 0;
+    for (std::string line; std::getline(mappings, line);)
+      count += line.starts_with("VmFlags:") && line.find(" hg") != std::string::npos ? 1 : 0;
+    return count;
+  };
+  const int before = advised_mappings();
+  for (const int mib : {8, 2, 2, 4}) {
+    const Stream stream = open_cpu(1).stream();
+    const Buffer buffer = stream.allocate(mib << 20);
+    stream.memset(buffer, 1);
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(stream.address(buffer, Use::read)) % (2 << 20), 0);
+  }
+  EXPECT_EQ(advised_mappings(), before);
 }
 
 int thread_count() {
