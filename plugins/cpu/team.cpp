@@ -73,7 +73,11 @@ void observe([[maybe_unused]] void* point) {
 
 Team::Team(int threads) : threads_before_(omp_get_max_threads()) {
   if (this_thread.depth++ == 0) turn.lock();
+#ifdef __SANITIZE_THREAD__
+  omp_set_num_threads(1);  // ThreadSanitizer cannot be told how oneDNN orders its threads.
+#else
   omp_set_num_threads(threads);
+#endif
   if (threads > 1) this_thread.has_helpers = true;
 }
 
@@ -106,7 +110,7 @@ BACKPLANE_UNWATCHED void run_on_team(int threads, std::int64_t count,
   int start = 0;
   int finish = 0;
   publish(&start);
-#pragma omp parallel
+#pragma omp parallel num_threads(threads)
   {
     observe(&start);
     const std::int64_t parts = omp_get_num_threads();
