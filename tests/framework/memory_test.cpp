@@ -236,5 +236,21 @@ TEST(Tensors, AnOpIsRefusedExactlyWhenItsViewsShareAByte) {
   EXPECT_THAT(refusals, AllOf(::testing::Gt(500), ::testing::Lt(2500)));
 }
 
+TEST(Allocator, StaysNearThePeakAndSettlesWhenAHostTurnsFromSizeToSize) {
+  const Stream stream = open("cpu").stream();
+  const auto phase = [&](std::size_t count, std::uint64_t mib) {
+    std::vector<Buffer> buffers(count);
+    for (Buffer& buffer : buffers) buffer = stream.allocate(mib << 20);
+  };
+  std::uint64_t settled = 0;
+  for (int round = 0; round < 10; ++round) {
+    phase(20, 30), phase(13, 45), phase(3, 190);
+    if (round == 2) settled = stream.device().memory_stats().backend_allocations;
+  }
+  const MemoryStats stats = stream.device().memory_stats();
+  EXPECT_EQ(stats.backend_allocations, settled);
+  EXPECT_LE(stats.peak_reserved, stats.peak_live * 6 / 5);
+}
+
 }  // namespace
 }  // namespace backplane::test

@@ -51,11 +51,22 @@ Ref<Block> Allocator::allocate(std::uint64_t bytes, StreamState* stream) {
   sweep();
   if (Block* block = take_cached(size, stream)) return block;
 
-  if (Block* block = take_instead_of_growing(size, stream)) return block;
   const MemoryStats now = stats();
   std::uint64_t generous = source_.splits_blocks ? (size + granule - 1) / granule * granule : size;
   // What is left over of a large one would be too small for the next.
   if (size > largest_small && generous - size > size / 16) generous = size;
+  const std::uint64_t peak = std::max(now.peak_live, now.live + size);
+  if (const std::uint64_t bound = peak + std::max(least_slack, peak / 16);
+      now.reserved + size > bound) {
+    wait_briefly(now.reserved + size - bound);
+    if (Block* block = take_cached(size, stream)) return block;
+    // Idle allocations that are too small make way for one large one, which serves their sizes too.
+    // Otherwise a host that turns from size to size would free and allocate for ever.
+    const bool merges = source_.splits_blocks && size > largest_small;
+    const std::uint64_t released = release_idle(merges ? 0 : bound - size);
+    const std::uint64_t room = bound - std::min(bound, stats().reserved);
+    if (merges) generous = std::max(generous, std::min(released, room) / granule * granule);
+  }
   if (source_.max_allocation != 0 && generous > source_.max_allocation) generous = size;
   // Under a tight limit, spare room that one buffer pins would soon be missed.
   if (source_.limit && generous - size > *source_.limit / 32) generous = size;
@@ -77,21 +88,13 @@ Ref<Block> Allocator::allocate(std::uint64_t bytes, StreamState* stream) {
   report_out_of_memory(bytes, refusal);
 }
 
-/// If the cache is at its bound, waits briefly for freed blocks' work, and failing that makes room.
-Block* Allocator::take_instead_of_growing(std::uint64_t size, StreamState* stream) {
-  const MemoryStats now = stats();
-  const std::uint64_t peak = std::max(now.peak_live, now.live + size);
-  const std::uint64_t bound = peak + std::max(least_slack, peak / 16);
-  if (now.reserved + size <= bound) return nullptr;
-  // The work may be behind a host task that waits for this thread, so the wait must end.
-  const std::uint64_t excess = std::min<std::uint64_t>(now.reserved + size - bound, 16 << 20);
-  const auto deadline =
-      std::chrono::steady_clock::now() + std::chrono::microseconds(excess / bytes_per_microsecond);
+/// For freed blocks' work, which may be behind a host task that waits for this very thread.
+void Allocator::wait_briefly(std::uint64_t bytes_at_stake) {
+  const std::chrono::microseconds worth(std::min<std::uint64_t>(bytes_at_stake, 16 << 20) /
+                                        bytes_per_microsecond);
+  const auto deadline = std::chrono::steady_clock::now() + worth;
   for (const Block::Use& use : pending_uses()) use.stream->wait_for_end(use.ticket, deadline);
   sweep();
-  if (Block* block = take_cached(size, stream)) return block;
-  release_idle(bound - size);
-  return nullptr;
 }
 
 Block* Allocator::take_cached(std::uint64_t size, StreamState* stream, bool at_any_cost) {
@@ -234,17 +237,20 @@ void Allocator::trim(bool wait) {
   release_idle();
 }
 
-void Allocator::release_idle(std::uint64_t keep) {
+std::uint64_t Allocator::release_idle(std::uint64_t keep) {
   std::unique_lock lock(mutex_);
   const std::vector<Block*> idle =
       cache_.take_whole(stats_.reserved - std::min(stats_.reserved, keep));
-  for (const Block* block : idle) stats_.reserved -= block->size;
+  std::uint64_t released = 0;
+  for (const Block* block : idle) released += block->size;
+  stats_.reserved -= released;
   trace();
   lock.unlock();
   for (const Block* block : idle) {
     source_.deallocate(block->address.memory);
     delete block;
   }
+  return released;
 }
 
 MemoryStats Allocator::stats() const {

@@ -60,12 +60,12 @@ class Allocator {
   Block* take_new(std::uint64_t size, std::uint64_t reserve, StreamState* stream,
                   std::string& refusal);
   Block* hand_out(Block& block, std::uint64_t size, StreamState* stream);
-  Block* take_instead_of_growing(std::uint64_t size, StreamState* stream);
+  void wait_briefly(std::uint64_t bytes_at_stake);
   std::vector<Block::Use> pending_uses();
   /// The lock is held.
   void trace() const;
-  /// Stops once no more than `keep` bytes are reserved.
-  void release_idle(std::uint64_t keep = 0);
+  /// Stops once no more than `keep` bytes are reserved, and tells how many went.
+  std::uint64_t release_idle(std::uint64_t keep = 0);
   [[noreturn]] void report_out_of_memory(std::uint64_t bytes, const std::string& cause) const;
 
   Source source_;

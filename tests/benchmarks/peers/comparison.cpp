@@ -29,8 +29,12 @@ double median(std::vector<double> values) {
 class Timed {
  public:
   explicit Timed(Side side) : side_(std::move(side)) {
-    side_(1);
-    while (seconds_each() * static_cast<double>(count_) < batch_seconds) count_ *= 2;
+    // One slow batch may only have warmed something up.
+    for (int long_ones = 0; long_ones < 3;) {
+      const bool is_long = seconds_each() * static_cast<double>(count_) >= batch_seconds;
+      long_ones = is_long ? long_ones + 1 : 0;
+      count_ *= is_long ? 1 : 2;
+    }
   }
 
   double seconds_each() {
