@@ -238,9 +238,9 @@ TEST(Tensors, AnOpIsRefusedExactlyWhenItsViewsShareAByte) {
 
 TEST(Allocator, StaysNearThePeakAndSettlesWhenAHostTurnsFromSizeToSize) {
   const Stream stream = open("cpu").stream();
-  const auto phase = [&](std::size_t count, std::uint64_t mib) {
+  const auto phase = [&](std::size_t count, std::uint64_t size) {
     std::vector<Buffer> buffers(count);
-    for (Buffer& buffer : buffers) buffer = stream.allocate(mib << 20);
+    for (Buffer& buffer : buffers) buffer = stream.allocate(size * mib);
   };
   std::uint64_t settled = 0;
   for (int round = 0; round < 10; ++round) {
