@@ -8,8 +8,9 @@ from programs import BUILD, SOURCE, ProgramTest
 # The guide's queue starts a thread for each copy, too many for the ops that fall back.
 STEP_CASES = [
     f"--filter={part}"
-    for part in ("Queue", "Fence", "Event", "Stream", "Prepare", "Launch", "Relu", "Graph")
+    for part in ("Queue", "Fence", "Event", "Stream", "Prepare", "Launch", "Graph")
 ]
+STEP_CASES.append("--filter=Elementwise.OddShapes_f32")
 STRICT = "-Wall -Wextra -Wpedantic -Werror"
 
 

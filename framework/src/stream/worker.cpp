@@ -22,7 +22,7 @@ void StreamState::start_worker() {
 /// A worker that took each small command as it came would spend the submitting thread's time, by
 /// taking the lock and the queue's cache lines away from it.
 void StreamState::let_work_gather(Lock& lock) {
-  if (held_.size() >= 64 || held_others_ > 0) return;
+  if (held_.size() >= 64 || held_others_ > 0 || work_ready_.shares_core()) return;
   lock.unlock();
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(10);
   while (!is_awaited_.load(std::memory_order_relaxed) &&
