@@ -24,12 +24,23 @@ constexpr int max_threads = 1024;
 /// By every open. The system promises memory that it does not have, and then kills the process.
 std::atomic<std::uint64_t> allocated{0};
 
+/// Never destroyed, since devices may be used during exit.
+const System& this_system() {
+  static const auto* const system = new System;
+  return *system;
+}
+
+std::uint64_t memory_total() {
+  static const std::uint64_t total = this_system().memory().total;
+  return total;
+}
+
 int default_threads() {
   static const int threads = [] {
     const char* variable = secure_getenv("OMP_NUM_THREADS");
     const long asked = variable == nullptr ? 0 : std::strtol(variable, nullptr, 10);
-    return static_cast<int>(
-        std::min<long>({System().thread_budget(), asked > 0 ? asked : max_threads, max_threads}));
+    return static_cast<int>(std::min<long>(
+        {this_system().thread_budget(), asked > 0 ? asked : max_threads, max_threads}));
   }();
   return threads;
 }
@@ -37,7 +48,7 @@ int default_threads() {
 /// The budget may have shrunk since the default was taken, as in a forked and pinned worker.
 int threads_for(const sdk::Settings& settings) {
   const auto asked = static_cast<int>(settings.number("threads"));
-  return asked == default_threads() ? std::min(asked, System().thread_budget()) : asked;
+  return asked == default_threads() ? std::min(asked, this_system().thread_budget()) : asked;
 }
 
 }  // namespace
@@ -49,11 +60,10 @@ std::vector<sdk::Option> CPUContext::options() {
 }
 
 std::vector<DeviceInfo> CPUContext::devices(const sdk::Settings& settings) {
-  const System system;
-  return {{.name = system.processor_name(),
+  return {{.name = this_system().processor_name(),
            .type = DeviceType::CPU,
            .kind = DeviceKind::cpu,
-           .memory_total = system.memory().total,
+           .memory_total = memory_total(),
            .alignment = 64,
            .splits_blocks = true,
            .has_pointers = true,
@@ -65,13 +75,11 @@ std::vector<DeviceInfo> CPUContext::devices(const sdk::Settings& settings) {
 }
 
 CPUContext::CPUContext(int /*index*/, const sdk::Settings& settings)
-    : settings_(settings),
-      threads_(threads_for(settings)),
-      memory_total_(System().memory().total) {}
+    : settings_(settings), threads_(threads_for(settings)) {}
 
 void* CPUContext::allocate(std::uint64_t bytes) {
-  if (allocated + bytes > memory_total_) {
-    throw Error(ErrorCode::out_of_memory, "that would pass the " + std::to_string(memory_total_) +
+  if (allocated + bytes > memory_total()) {
+    throw Error(ErrorCode::out_of_memory, "that would pass the " + std::to_string(memory_total()) +
                                               " bytes that this process may use");
   }
   if (bytes >= huge_page) return map_huge_pages(bytes);
@@ -118,7 +126,7 @@ void CPUContext::memset(bp_queue /*queue*/, Address dst, std::uint8_t value, std
   std::memset(sdk::pointer(dst), value, bytes);
 }
 
-MemoryInfo CPUContext::memory_info() { return System().memory(); }
+MemoryInfo CPUContext::memory_info() { return this_system().memory(); }
 
 void CPUContext::copy_peer(bp_queue queue, DeviceContext& /*dst_context*/, Address dst,
                            DeviceContext& /*src_context*/, Address src, std::uint64_t bytes) {

@@ -35,7 +35,7 @@ class CPUContext final : public sdk::Context {
 
   sdk::Settings settings_;
   int threads_;
-  std::uint64_t memory_total_;
+
   std::mutex mutex_;
   std::map<void*, std::span<std::byte>> mappings_;  ///< By the large block that each holds.
 };

@@ -78,7 +78,7 @@ std::string System::processor_name() const {
 
 int System::thread_budget() const {
   auto budget = static_cast<std::uint64_t>(std::max(affinity_count(), 1));
-  for (const std::string& folder : cgroup_folders("cpu")) {
+  for (const std::string& folder : cpu_groups_) {
     auto quota = number(folder + "/cpu.max");
     auto period = number(folder + "/cpu.max", "", 1);
     if (!quota) {
@@ -97,7 +97,7 @@ MemoryInfo System::memory() const {
   MemoryInfo info;
   info.total = number(figures, "MemTotal:").value_or(physical / 1024) * 1024;
   info.free = number(figures, "MemAvailable:").value_or(info.total / 1024) * 1024;
-  for (const std::string& folder : cgroup_folders("memory")) {
+  for (const std::string& folder : memory_groups_) {
     auto limit = number(folder + "/memory.max");
     const bool is_version_1 = !limit;
     if (is_version_1) limit = number(folder + "/memory.limit_in_bytes");
