@@ -85,14 +85,12 @@ def plot(cases: list[Case]) -> str:
         parts.append(f'<text x="{x}" y="{bottom + 14}" text-anchor="middle">{2.0**power:g}x</text>')
     for row, (group, (peer, target)) in enumerate(TARGETS.items()):
         y = 22 + 30 * row
-        parts.append(
-            f'<text x="235" y="{y + 4}" text-anchor="end">{escape(f"{group}, beside {peer}")}</text>'
-        )
+        label = escape(f"{group}, beside {peer}")
+        parts.append(f'<text x="235" y="{y + 4}" text-anchor="end">{label}</text>')
         parts.append(f'<path d="M{across(target)} {y - 12}v24" stroke="#c53a32" stroke-width="2"/>')
-        parts += [
-            f'<circle cx="{across(case.figure)}" cy="{y + (i * 7 % 15 - 7) * (i > 0)}" r="3.5" fill="#3b75af" opacity="0.6"/>'
-            for i, case in enumerate(case for case in cases if case.group == group)
-        ]
+        for i, case in enumerate(case for case in cases if case.group == group):
+            place = f'cx="{across(case.figure)}" cy="{y + (i * 7 + 7) % 15 - 7}"'
+            parts.append(f'<circle {place} r="3.5" fill="#3b75af" opacity="0.6"/>')
     legend = "Speed as a multiple of the peer's. A dot is a case; a red tick is the target."
     parts.append(f'<text x="540" y="{bottom + 33}" text-anchor="middle">{legend}</text></svg>')
     return "\n".join(parts) + "\n"
