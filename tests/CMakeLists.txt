@@ -85,7 +85,7 @@ discover_tests(backplane_tests TEST_FILTER -On*)
 foreach(backend Cpu Minimal Toy OneQueue)
   add_test(NAME Conformance.${backend} COMMAND backplane_tests --gtest_filter=On${backend}* --gtest_brief)
   set_tests_properties(Conformance.${backend} PROPERTIES
-    TIMEOUT 400 FAIL_REGULAR_EXPRESSION " 0 tests from")
+    TIMEOUT 400 COST 100 FAIL_REGULAR_EXPRESSION " 0 tests from")
 endforeach()
 
 find_package(ZLIB REQUIRED)
