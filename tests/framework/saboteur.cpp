@@ -72,7 +72,10 @@ bp_code strike(std::string_view call, bp_error* error) {
     lasts = planned != Fault::fails_once;
     if (!lasts) return report(BP_FAILED, error);
   }
-  if (!lasts || (planned == Fault::runs_out && call != failed_call)) return BP_OK;
+  // Fences run out altogether: a spare one that another thread gives back is no way round that.
+  const bool is_out =
+      call == failed_call || (call == "fence_record" && failed_call == "fence_create");
+  if (!lasts || (planned == Fault::runs_out && !is_out)) return BP_OK;
   // The framework gives up a device on which it can get no fence.
   if (planned == Fault::loses_device || call == "fence_create" || call == "fence_record") drain();
   return report(planned == Fault::runs_out ? BP_OUT_OF_MEMORY : BP_DEVICE_LOST, error);
