@@ -70,7 +70,7 @@ void RegistryState::add(BackendEntry entry) {
   added_.push_back(std::move(entry));
 }
 
-bool RegistryState::add_op(std::string name, std::string backend, ops::Implementation function) {
+bool RegistryState::add_op(std::string name, std::string backend, ops::Implementation&& function) {
   const std::lock_guard lock(process_mutex());
   return ops_[std::move(name)].try_emplace(std::move(backend), std::move(function)).second;
 }

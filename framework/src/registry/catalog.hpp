@@ -50,7 +50,7 @@ class RegistryState {
   std::vector<BackendEntry> entries(const Scope& scope) const;
   void add(BackendEntry entry);
   /// False if that version is there already.
-  bool add_op(std::string name, std::string backend, ops::Implementation function);
+  bool add_op(std::string name, std::string backend, ops::Implementation&& function);
   /// Null if there is none. The result lives as long as the registry.
   const ops::Implementation* find_op(std::string_view name, std::string_view backend) const;
 

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <string>
+#include <tuple>
 #include <vector>
 
 namespace backplane::detail {
@@ -12,7 +13,10 @@ struct ProbeRequest {
   bool lists_devices = false;
   std::vector<std::string> option_values{};  ///< The defaults, if empty.
 
-  auto operator<=>(const ProbeRequest&) const = default;
+  bool operator<(const ProbeRequest& other) const {
+    return std::tie(lists_devices, option_values) <
+           std::tie(other.lists_devices, other.option_values);
+  }
 };
 
 /// The probe writes one line here: this word, or what went wrong.

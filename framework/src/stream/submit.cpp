@@ -98,10 +98,8 @@ void StreamState::hold(Action&& action, Ticket ticket) {
   if (auto* launch = std::get_if<Launch>(&action)) launch->keep_kernel();
   held_.push_back({std::move(action), ticket});
   // The worker's core has the lines of the slots ahead.
-  const auto ahead = reinterpret_cast<std::uintptr_t>(&held_.back()) + 3 * sizeof(Held);
-  for (std::size_t at = 0; at < sizeof(Held); at += 64)
-    __builtin_prefetch(reinterpret_cast<const void*>(ahead + at),
-                       1);  // NOLINT(performance-no-int-to-ptr)
+  const auto* ahead = reinterpret_cast<const char*>(&held_.back()) + 3 * sizeof(Held);
+  for (std::size_t at = 0; at < sizeof(Held); at += 64) __builtin_prefetch(ahead + at, 1);
   if (!keeps_open_) keeps_open_ = &device_;
   work_ready_.notify();
 }

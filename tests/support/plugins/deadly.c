@@ -9,6 +9,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#define NEVER_CALLED(slot) (__typeof__(slot))(void (*)(void))abort
+
 static char name[64];
 
 static void act(const char* moment) {
@@ -27,7 +29,7 @@ __attribute__((constructor)) static void load(void) {
   Dl_info info;
   dladdr(name, &info);
   const char* start = strchr(strrchr(info.dli_fname, '/'), '_') + 1;
-  memcpy(name, start, strlen(start) - strlen(".so"));
+  for (size_t i = 0; start[i] != '.'; ++i) name[i] = start[i];
   act("load");
 }
 
@@ -50,8 +52,12 @@ const bp_backend* backplane_plugin_entry(int32_t host_major, int32_t host_minor)
   table.abi_major = host_major;
   table.abi_minor = host_minor;
   /* No device is opened, so the other five required calls need only be there. */
-  memset(&table.open, 1, offsetof(bp_backend, queue_create) - offsetof(bp_backend, open));
+  table.open = NEVER_CALLED(table.open);
+  table.close = NEVER_CALLED(table.close);
+  table.allocate = NEVER_CALLED(table.allocate);
+  table.deallocate = NEVER_CALLED(table.deallocate);
+  table.copy = NEVER_CALLED(table.copy);
   table.list_devices = list_devices;
-  if (strstr(name, "garbage") != NULL) memset(&table.name, 1, sizeof(table.name));
+  if (strstr(name, "garbage") != NULL) table.name = (const char*)8;
   return &table;
 }

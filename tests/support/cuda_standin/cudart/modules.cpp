@@ -50,7 +50,7 @@ T read_at(const char* bytes) {
 
 /// As the driver does, it believes the sizes in the image, and reads all of it.
 std::string read_image(const char* image, std::string& log) {
-  if (std::strncmp(image, reinterpret_cast<const char*>(&fatbin_magic), 4) == 0) {
+  if (strnlen(image, 4) == 4 && read_at<std::uint32_t>(image) == fatbin_magic) {
     require(reinterpret_cast<std::uintptr_t>(image) % 8 == 0, "the image is not aligned");
     return {image, read_at<std::uint16_t>(image + 6) + read_at<std::uint64_t>(image + 8)};
   }
