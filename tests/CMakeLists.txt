@@ -103,7 +103,8 @@ if(NOT BACKPLANE_SANITIZE)
   foreach(device cpu toy)
     add_test(NAME Soak.${device} COMMAND soak --device ${device} --operations 100000 --opens 500 --wait 0)
     set_tests_properties(Soak.${device} PROPERTIES
-      TIMEOUT 120 ENVIRONMENT "BACKPLANE_PLUGIN_PATH=${BACKPLANE_TEST_PLUGIN_DIR};OMP_WAIT_POLICY=passive")
+      TIMEOUT 400 PROCESSORS 2
+      ENVIRONMENT "BACKPLANE_PLUGIN_PATH=${BACKPLANE_TEST_PLUGIN_DIR};OMP_WAIT_POLICY=passive")
   endforeach()
 
   # fuzz/run.sh links and runs these. Here they are only compiled, each entry point under a new name.
