@@ -114,6 +114,7 @@ void Copier::copy_part(void* dst, const void* src, std::int64_t begin, std::int6
 }
 
 void Copier::operator()(int threads, void* dst, const void* src) const {
+  if (loop_.count == 0) return;
   if (loop_.rank == 1 && loop_.count <= tile_length)
     return convert_(dst, loop_.inner().strides[0], src, loop_.inner().strides[1], loop_.count);
   if (transposes_) {
