@@ -72,6 +72,18 @@ TEST(Allocator, AStreamReusesItsOwnMemoryAtOnceAndOthersThenWait) {
   }
 }
 
+TEST(Allocator, AnIdleBlockThatFitsIsTakenBeforeALargerOneOfTheStreamsOwnIsCut) {
+  const Device device = open("cpu");
+  const Stream stream = device.stream(1);
+  const Gate gate(stream);
+  {
+    const Buffer idle = stream.allocate(4 * mib);
+    stream.memset(stream.allocate(8 * mib), 0);
+  }
+  const std::array buffers{stream.allocate(3 * mib), stream.allocate(7 * mib)};
+  EXPECT_EQ(device.memory_stats().reserved, 12 * mib);
+}
+
 TEST(Allocator, ASmallBufferDoesNotPinALargeCachedBlock) {
   const Device device = limited_devices()[0];
   device.stream().allocate(40 * mib);

@@ -101,7 +101,8 @@ Block* Allocator::take_cached(std::uint64_t size, StreamState* stream, bool at_a
   const bool small = size <= largest_small;
   const std::lock_guard lock(mutex_);
   if (Block* block = cache_.take_recent(stream, small, size)) return hand_out(*block, size, stream);
-  if (!small) cache_.settle();
+  // The gaps between large buffers are most of the waste, so those get the best fit of all.
+  if (!small) make_ended_idle(cache_.pending(BlockCache::Sizes::large));
   // What is left of a block cannot go back to the backend while this part lives. So a small buffer
   // is not cut from one that is a large share of all the memory.
   const std::uint64_t capacity =
@@ -109,8 +110,7 @@ Block* Allocator::take_cached(std::uint64_t size, StreamState* stream, bool at_a
   const std::uint64_t spare =
       source_.splits_blocks ? std::max({size, capacity / 8, granule}) : size / 4;
   const std::uint64_t most = at_any_cost ? ~std::uint64_t{0} : size + spare;
-  Block* block = stream != nullptr ? cache_.take(stream, small, size, most) : nullptr;
-  if (block == nullptr) block = cache_.take(nullptr, small, size, most);
+  Block* block = cache_.take(stream, small, size, most);
   return block != nullptr ? hand_out(*block, size, stream) : nullptr;
 }
 
@@ -223,8 +223,12 @@ void Allocator::sweep() {
     }
     return true;
   });
+  make_ended_idle(cache_.pending());
+}
+
+void Allocator::make_ended_idle(const std::vector<Block*>& pending) {
   // This merges a block with idle ones only, so the others in the list stay as they are.
-  for (Block* block : cache_.pending()) {
+  for (Block* block : pending) {
     if (block->home->has_finished(block->home_ticket)) cache_.make_idle(*block);
   }
 }

@@ -62,7 +62,8 @@ class Allocator {
   Block* hand_out(Block& block, std::uint64_t size, StreamState* stream);
   void wait_briefly(std::uint64_t bytes_at_stake);
   std::vector<Block::Use> pending_uses();
-  /// The lock is held.
+  /// For these two, the lock is held.
+  void make_ended_idle(const std::vector<Block*>& pending);
   void trace() const;
   /// Stops once no more than `keep` bytes are reserved, and tells how many went.
   std::uint64_t release_idle(std::uint64_t keep = 0);

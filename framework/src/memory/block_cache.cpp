@@ -64,14 +64,18 @@ void BlockCache::settle() {
 }
 
 Block* BlockCache::take(StreamState* home, bool small, std::uint64_t least, std::uint64_t most) {
-  const auto found = blocks_.lower_bound({reinterpret_cast<std::uintptr_t>(home), small, least});
-  if (found == blocks_.end() || found->home != home || found->small != small ||
-      found->size > most) {
-    return nullptr;
+  Block* best = nullptr;
+  for (StreamState* owner : {home, static_cast<StreamState*>(nullptr)}) {
+    const auto found = blocks_.lower_bound({reinterpret_cast<std::uintptr_t>(owner), small, least});
+    if (found != blocks_.end() && found->home == owner && found->small == small &&
+        found->size <= most) {
+      best = &*found;
+      most = best->size - 1;
+    }
+    if (owner == nullptr) break;
   }
-  Block& block = *found;
-  unlink(block);
-  return &block;
+  if (best != nullptr) unlink(*best);
+  return best;
 }
 
 void BlockCache::split(Block& block, std::uint64_t bytes) {
@@ -90,11 +94,16 @@ void BlockCache::split(Block& block, std::uint64_t bytes) {
   put(*rest);
 }
 
-std::vector<Block*> BlockCache::pending() {
+std::vector<Block*> BlockCache::pending(Sizes sizes) {
   settle();
   std::vector<Block*> result;
-  for (auto it = blocks_.lower_bound({1, false, 0}); it != blocks_.end(); ++it)
-    for_each_equal(*it, [&](Block& block) { result.push_back(&block); });
+  for (auto it = blocks_.lower_bound({1, false, 0}); it != blocks_.end();) {
+    if (it->small && sizes == Sizes::large) {
+      it = blocks_.lower_bound({reinterpret_cast<std::uintptr_t>(it->home) + 1, false, 0});
+    } else {
+      for_each_equal(*it++, [&](Block& block) { result.push_back(&block); });
+    }
+  }
   return result;
 }
 

@@ -29,12 +29,13 @@ class BlockCache {
 
   /// Takes `block`, and merges it with free neighbours that have the same `home`.
   void put(Block& block);
-  /// Removes the best fit with that `home`, of at most `most` bytes; null if there is none.
+  /// Removes the best fit that `home` may use at once, of at most `most` bytes; null if none does.
   Block* take(StreamState* home, bool small, std::uint64_t least, std::uint64_t most);
   /// Cuts a larger block that was taken down to `bytes`, and keeps the rest.
   void split(Block& block, std::uint64_t bytes);
   /// The blocks that have a `home`.
-  std::vector<Block*> pending();
+  enum class Sizes { all, large };
+  std::vector<Block*> pending(Sizes sizes = Sizes::all);
   /// Hands a block that `pending` listed to every stream.
   void make_idle(Block& block);
   /// Removes idle blocks that are whole backend allocations, the smallest first, until they have
