@@ -44,30 +44,40 @@ int affinity_count() {
 
 }  // namespace
 
-/// This process's group and its ancestors, since the limit of each applies.
-std::vector<std::string> System::cgroup_folders(const std::string& controller) const {
-  std::vector<std::string> folders;
+/// This process's groups and their ancestors, since the limit of each applies.
+System::System(std::string root) : root_(std::move(root)) {
+  std::vector<std::pair<std::string, std::string>> memberships;
   std::ifstream groups(root_ + "/proc/self/cgroup");
   for (std::string id, controllers, path; std::getline(groups, id, ':') &&
                                           std::getline(groups, controllers, ':') &&
                                           std::getline(groups, path);) {
-    if (!controllers.empty() && !lists(controllers, controller)) continue;
-    std::ifstream mounts(root_ + "/proc/self/mountinfo");
-    for (std::string line; std::getline(mounts, line);) {
-      std::string skip, top, place, type, options;  // NOLINT(readability-isolate-declaration)
-      std::istringstream(line) >> skip >> skip >> skip >> top >> place;
-      std::istringstream(line.substr(std::min(line.find(" - "), line.size()))) >> skip >> type >>
-          skip >> options;
-      if (controllers.empty() ? type != "cgroup2" : type != "cgroup" || !lists(options, controller))
-        continue;
-      // A container often has its own group mounted as the top.
-      std::string below = top == "/" ? path : path.starts_with(top) ? path.substr(top.size()) : "";
-      for (; below.size() > 1 && below[0] == '/'; below.erase(below.rfind('/')))
-        folders.push_back(root_ + place + below);
-      folders.push_back(root_ + place);
+    memberships.emplace_back(controllers, path);
+  }
+  std::ifstream mounts(root_ + "/proc/self/mountinfo");
+  for (std::string line; std::getline(mounts, line);) {
+    const std::size_t dash = line.find(" - cgroup");
+    if (dash == std::string::npos) continue;
+    std::string skip, top, place, type, options;  // NOLINT(readability-isolate-declaration)
+    std::istringstream(line) >> skip >> skip >> skip >> top >> place;
+    std::istringstream(line.substr(dash)) >> skip >> type >> skip >> options;
+    for (const auto& [controller, folders] :
+         {std::pair("cpu", &cpu_groups_), std::pair("memory", &memory_groups_)}) {
+      for (const auto& [controllers, path] : memberships) {
+        const bool is_mounted_here =
+            controllers.empty()
+                ? type == "cgroup2"
+                : type == "cgroup" && lists(controllers, controller) && lists(options, controller);
+        if (!is_mounted_here) continue;
+        // A container often has its own group mounted as the top.
+        std::string below = top == "/"              ? path
+                            : path.starts_with(top) ? path.substr(top.size())
+                                                    : "";
+        for (; below.size() > 1 && below[0] == '/'; below.erase(below.rfind('/')))
+          folders->push_back(root_ + place + below);
+        folders->push_back(root_ + place);
+      }
     }
   }
-  return folders;
 }
 
 std::string System::processor_name() const {

@@ -11,10 +11,7 @@ namespace backplane::cpu {
 class System {
  public:
   /// Finds the process's cgroups, which takes longer than reading their limits.
-  explicit System(std::string root = "")
-      : root_(std::move(root)),
-        cpu_groups_(cgroup_folders("cpu")),
-        memory_groups_(cgroup_folders("memory")) {}
+  explicit System(std::string root = "");
 
   std::string processor_name() const;
   /// The CPUs of this thread's affinity, or the whole ones of the quota if fewer; at least 1.
@@ -22,8 +19,6 @@ class System {
   MemoryInfo memory() const;
 
  private:
-  std::vector<std::string> cgroup_folders(const std::string& controller) const;
-
   std::string root_;
   std::vector<std::string> cpu_groups_, memory_groups_;
 };

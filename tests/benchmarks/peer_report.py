@@ -48,7 +48,7 @@ def read_cases(path: Path) -> tuple[list[Case], list[str]]:
             cases.append(Case(group, name, run["value"]))
         else:
             detail = f"{run['ours'] * 1e6:12.3f} us {run['peer'] * 1e6:12.3f} us"
-            extra = (run["ours"] - run["peer"]) * 1e3
+            extra = run["extra"] * 1e3
             cases.append(Case(group, name, extra if group == "start" else run["speedup"], detail))
     return cases, errors
 

@@ -77,7 +77,8 @@ std::vector<fs::path> plugin_files(const fs::path& folder) {
     log(failed == std::errc::no_such_file_or_directory ? LogLevel::info : LogLevel::warning,
         "cannot search ", quote(folder.native()), " for plugins: ", failed.message());
   }
-  std::sort(files.begin(), files.end());
+  // Comparing paths would go through the folder's parts each time.
+  std::sort(files.begin(), files.end(), [](auto& a, auto& b) { return a.native() < b.native(); });
   return files;
 }
 

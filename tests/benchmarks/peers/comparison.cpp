@@ -12,7 +12,6 @@
 namespace backplane::bench {
 namespace {
 
-constexpr int rounds = 15;
 constexpr double batch_seconds = 2e-3;
 
 std::vector<void (*)()>& starters() {
@@ -65,7 +64,12 @@ void run_in_turns(benchmark::State& state, const Sides& sides) {
       peer_times.begin(), peer_times.end(), [](auto& a, auto& b) { return median(a) < median(b); });
   state.counters["ours"] = median(own_times);
   state.counters["peer"] = median(best);
-  for (std::size_t i = 0; i < best.size(); ++i) best[i] /= own_times[i];
+  std::vector<double> extra = own_times;
+  for (std::size_t i = 0; i < best.size(); ++i) {
+    extra[i] -= best[i];
+    best[i] /= own_times[i];
+  }
+  state.counters["extra"] = median(extra);
   state.counters["speedup"] = median(best);
 }
 
@@ -82,7 +86,7 @@ benchmark::internal::Benchmark* add_guarded(const std::string& name, Body body) 
 
 }  // namespace
 
-void compare(const std::string& name, std::function<Sides()> make) {
+void compare(const std::string& name, std::function<Sides()> make, int rounds) {
   add_guarded(name,
               [make = std::move(make)](benchmark::State& state) { run_in_turns(state, make()); })
       ->Iterations(rounds)

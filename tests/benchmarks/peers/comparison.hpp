@@ -30,7 +30,7 @@ struct Sides {
 };
 
 /// A row of the table in docs/performance.md is a group of these, named "group/case".
-void compare(const std::string& name, std::function<Sides()> make);
+void compare(const std::string& name, std::function<Sides()> make, int rounds = 15);
 /// A figure that is no time.
 void report(const std::string& name, std::function<double()> measure);
 

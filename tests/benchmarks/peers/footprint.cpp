@@ -80,7 +80,8 @@ Sides crowding_sides() {
 }
 
 const bool has_footprint = on_start([] {
-  compare("start/first result", start_sides);
+  // The difference is a tenth of either time, and less than they vary.
+  compare("start/first result", start_sides, 201);
   compare("crowded/allocate among 100000 blocks", crowding_sides);
   for (const unsigned seed : {1, 2, 3})
     report("memory/trace " + std::to_string(seed), [=] { return reserved_over_live(seed); });
