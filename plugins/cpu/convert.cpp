@@ -18,14 +18,11 @@ void convert(void* dst, std::int64_t dst_stride, const void* src, std::int64_t s
   auto* to = static_cast<To*>(dst);
   const auto* from = static_cast<const Stored*>(src);
   if (dst_stride == 1 && src_stride == 0) {
-    // Within the cache, the C library's copy has wider stores than this file is compiled for.
-    if (count > 1 << 16) return void(std::fill_n(to, count, cast(*from)));
-    constexpr std::int64_t seed = 64 / sizeof(To);
-    std::fill_n(to, std::min(count, seed), cast(*from));
-    for (std::int64_t done = seed, part = 0; done < count; done += part) {
-      part = std::min({done, count - done, 128 * seed});
-      std::memcpy(to + done, to, part * sizeof(To));
-    }
+    std::array<To, 8 / sizeof(To)> word;
+    word.fill(cast(*from));
+    const auto words = count / std::ssize(word);
+    simd().fill(dst, std::bit_cast<std::uint64_t>(word), words);
+    std::fill(to + words * std::ssize(word), to + count, word[0]);
   } else if (dst_stride != 1 || src_stride != 1) {
     for (std::int64_t i = 0; i < count; ++i) to[i * dst_stride] = cast(from[i * src_stride]);
   } else if constexpr (std::is_same_v<To, Stored>) {
@@ -82,7 +79,8 @@ Copier::Copier(const Layout& dst, const Layout& src)
 }
 
 /// A band is `square` rows of the destination. Squares are moved whole, so that each cache line of
-/// either side is visited once.
+/// either side is visited once; and a few bands together, so that the source is read in longer
+/// runs.
 void Copier::transpose_bands(void* dst, const void* src, std::int64_t begin,
                              std::int64_t end) const {
   const auto& rows = loop_.axes[loop_.rank - 2];
@@ -91,16 +89,24 @@ void Copier::transpose_bands(void* dst, const void* src, std::int64_t begin,
   const auto move = dst_size_ == 2   ? transpose_square<std::uint16_t>
                     : dst_size_ == 4 ? transpose_square<std::uint32_t>
                                      : transpose_square<std::uint64_t>;
-  for (std::int64_t band = begin; band < end; ++band) {
-    // The last square of a row or a column overlaps the one before.
-    const std::int64_t row = std::min(band % bands * square, rows.size - square);
-    const std::int64_t skipped = band % bands * square - row;
-    const auto at = loop_.offsets((band / bands * rows.size + row) * inner.size);
+  const std::int64_t src_step = inner.strides[1] * src_size_;
+  const bool is_far = rows.size * inner.size * src_size_ > 1 << 20;
+  for (std::int64_t band = begin, together = 0; band < end; band += together) {
+    const std::int64_t first = band % bands;
+    together = std::min({std::int64_t{8}, end - band, bands - first});
+    const auto at = loop_.offsets(band / bands * rows.size * inner.size);
     for (std::int64_t next = 0; next < inner.size; next += square) {
+      // The last square of a row or a column overlaps the one before.
       const std::int64_t column = std::min(next, inner.size - square);
-      move(static_cast<std::byte*>(dst) + (at[0] + column) * dst_size_, rows.strides[0],
-           static_cast<const std::byte*>(src) + (at[1] + column * inner.strides[1]) * src_size_,
-           inner.strides[1], skipped);
+      for (std::int64_t top = first * square; top < (first + together) * square; top += square) {
+        const std::int64_t row = std::min(top, rows.size - square);
+        const auto* from =
+            static_cast<const std::byte*>(src) + (at[1] + row) * src_size_ + column * src_step;
+        for (std::int64_t i = square; is_far && i < 2 * square && column + i < inner.size; ++i)
+          __builtin_prefetch(from + i * src_step, 0, 2);
+        move(static_cast<std::byte*>(dst) + (at[0] + row * rows.strides[0] + column) * dst_size_,
+             rows.strides[0], from, inner.strides[1], top - row);
+      }
     }
   }
 }

@@ -87,7 +87,7 @@ class RandomKernel final : public Kernel {
   void launch(bp_queue /*queue*/, const bp_launch& launch) override {
     parallel_for(
         threads_, (loop_.count + size - 1) / size, 64, [&](std::int64_t begin, std::int64_t end) {
-          std::array<T, (most_blocks + 8) * size> values;
+          alignas(64) std::array<T, (most_blocks + 8) * size> values;
           const std::int64_t stride = loop_.inner().strides[0];
           for (std::int64_t block = begin; block < end; block += most_blocks) {
             const std::int64_t blocks = std::min(most_blocks, end - block);

@@ -9,10 +9,11 @@ namespace backplane::cpu {
 namespace {
 
 /// A small product does not repay a call to oneDNN. Below AVX-512, oneDNN also packs both factors,
-/// which a product with a short side does not repay.
+/// which a product with a short side does not repay, unless writing its output is the larger cost.
 bool suits_onednn(const sdk::Product& op) {
   const auto order = sdk::BlasOrder::of(op.b);
-  const bool is_thin = std::min(op.m, op.k) <= 64 && op.m >= 6 && order && order->by_rows;
+  const bool is_thin =
+      std::min(op.m, op.k) <= 64 && op.m >= 6 && op.m * op.n <= 1 << 20 && order && order->by_rows;
   return static_cast<double>(op.m * op.n) * static_cast<double>(op.k) >= 200'000 &&
          (simd().lanes > 8 || !is_thin);
 }

@@ -128,7 +128,7 @@ class ReductionKernel final : public Kernel {
     Partial total = nothing;
     Tile<T> tile;
     reduced_.for_each_run(
-        from, to, tile_length,
+        from, to, access_.is_in_place() ? 8 * tile_length : tile_length,
         [&](const auto& offsets, std::int64_t position, std::int64_t length) {
           const T* values = access_.read(x, start + offsets[0], length, tile);
           const T result = vectors_.fold(function_, values, length);

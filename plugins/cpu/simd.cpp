@@ -5,6 +5,7 @@
 #include <backplane/half.hpp>
 #include <backplane/sdk/numbers.hpp>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 #undef HWY_TARGET_INCLUDE
@@ -35,6 +36,7 @@ Simd make_simd() {
        normalise<float>, multiply<float>, pack_matrix<float>, multiply_packed<float>},
       {map<double>, stream_out<double>, fold<double>, fold_four_rows<double>, deviations<double>,
        normalise<double>, multiply<double>, pack_matrix<double>, multiply_packed<double>},
+      fill,
       cast_run_for,
       draw_uniform,
       draw_normal,

@@ -103,6 +103,8 @@ struct Simd {
   std::size_t lanes;  ///< Of f32.
   Vectors<float> f32;
   Vectors<double> f64;
+  /// Writes `count` copies of eight bytes.
+  void (*fill)(void* out, std::uint64_t word, std::int64_t count);
   /// Null for a pair of dtypes that has no vector code.
   CastRun (*cast_run_for)(DType to, DType from);
   /// Write the four numbers of each block from `first` on. `out` has room for 8 blocks more.

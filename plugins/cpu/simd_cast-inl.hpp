@@ -1,8 +1,23 @@
-/// Casts of contiguous elements to and from f32, which the compiler turns into vector code.
-/// simd.cpp includes it once for each instruction set.
+/// Fills, and casts of contiguous elements to and from f32, which the compiler turns into vector
+/// code. simd.cpp includes it once for each instruction set.
 
 HWY_BEFORE_NAMESPACE();
 namespace backplane::cpu::HWY_NAMESPACE {
+
+inline void fill(void* out, std::uint64_t word, std::int64_t count) {
+  std::int64_t i = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::ScalableTag<std::uint64_t> d;
+  const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
+  const hn::Repartition<std::uint8_t, decltype(d)> bytes;
+  for (auto* at = static_cast<std::uint8_t*>(out); i + 4 * lanes <= count;) {
+    for (int k = 0; k < 4; ++k, i += lanes)
+      hn::StoreU(hn::BitCast(bytes, hn::Set(d, word)), bytes, at + i * sizeof(word));
+  }
+#endif
+  for (; i < count; ++i)
+    std::memcpy(static_cast<std::byte*>(out) + i * sizeof(word), &word, sizeof(word));
+}
 
 template <class To, class From>
 void cast_run(void* dst, const void* src, std::int64_t count) {

@@ -21,11 +21,13 @@ HWY_INLINE T fold_with(const T* values, std::int64_t count) {
     auto even = hn::Set(d, result);
     auto odd = even;
     auto nans = hn::IsNaN(even);
-    for (; i + 4 * lanes <= count; i += 4 * lanes) {
-      const auto a = hn::LoadU(d, values + i);
-      const auto b = hn::LoadU(d, values + i + lanes);
-      const auto c = hn::LoadU(d, values + i + 2 * lanes);
-      const auto e = hn::LoadU(d, values + i + 3 * lanes);
+    // Memory delivers two runs at once faster than one.
+    const std::int64_t half = count / (4 * lanes) * 2 * lanes;
+    for (const T* at = values; at != values + half; at += 2 * lanes, i += 4 * lanes) {
+      const auto a = hn::LoadU(d, at);
+      const auto b = hn::LoadU(d, at + lanes);
+      const auto c = hn::LoadU(d, at + half);
+      const auto e = hn::LoadU(d, at + half + lanes);
       even = combine<F>(even, combine<F>(a, b));
       odd = combine<F>(odd, combine<F>(c, e));
       nans = hn::Or(nans,

@@ -92,10 +92,10 @@ HWY_INLINE V logistic(D d, V x) {
   return hn::Div(one, hn::Add(one, exponential(d, hn::Neg(x))));
 }
 
-/// The normal distribution function, from a Chebyshev fit of erfc whose relative error is below
-/// 1.2e-7 (Press et al., Numerical Recipes, section 6.2).
+/// The normal distribution's tail beyond |x| is `factor` * exp(`exponent`), by a Chebyshev fit of
+/// erfc whose relative error is below 1.2e-7 (Press et al., Numerical Recipes, section 6.2).
 template <class D, class V>
-HWY_INLINE V normal_probability(D d, V x) {
+HWY_INLINE void normal_tail(D d, V x, V& factor, V& exponent) {
   const V one = constant(d, x, 1);
   const V half = constant(d, x, 0.5);
   const V t = hn::Div(one, hn::MulAdd(hn::Abs(x), constant(d, x, 0.35355339059327376), one));
@@ -106,11 +106,42 @@ HWY_INLINE V normal_probability(D d, V x) {
     even = hn::MulAdd(even, square, constant(d, x, coefficient));
   for (const double coefficient : {1.48851587, 0.27886807, 0.09678418, 1.00002368})
     odd = hn::MulAdd(odd, square, constant(d, x, coefficient));
-  const V fit = hn::MulAdd(odd, t, even);
-  const V tail = hn::Mul(hn::Mul(half, t),
-                         exponential_in_range(d, hn::Max(hn::NegMulAdd(hn::Mul(half, x), x, fit),
-                                                         constant(d, x, -110))));
-  return hn::IfThenElse(hn::Lt(x, hn::Zero(d)), tail, hn::Sub(one, tail));
+  factor = hn::Mul(half, t);
+  exponent =
+      hn::Max(hn::NegMulAdd(hn::Mul(half, x), x, hn::MulAdd(odd, t, even)), constant(d, x, -110));
+}
+
+template <class D, class V>
+HWY_INLINE V gelu_from_tail(D d, V x, V factor, V exponent) {
+  const V tail = hn::Mul(factor, exponential_in_range(d, exponent));
+  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, hn::Zero(d)), tail, hn::Sub(constant(d, x, 1), tail)));
+}
+
+/// Does whole blocks, and tells how many elements that was. In one pass, the chain of dependent
+/// steps is too long for the processor to overlap with the next vector's.
+HWY_INLINE std::int64_t gelu_in_two_passes(float* out, const float* x, std::int64_t count) {
+  constexpr std::int64_t block = 256;
+  const hn::CappedTag<float, block> d;
+  const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
+  std::array<float, block> factors;
+  std::array<float, block> exponents;
+  std::int64_t done = 0;
+  for (; done + block <= count; done += block) {
+    for (std::int64_t i = 0; i < block; i += lanes) {
+      auto factor = hn::Zero(d);
+      auto exponent = factor;
+      normal_tail(d, hn::LoadU(d, x + done + i), factor, exponent);
+      hn::StoreU(factor, d, &factors[i]);
+      hn::StoreU(exponent, d, &exponents[i]);
+    }
+    for (std::int64_t i = 0; i < block; i += lanes) {
+      __builtin_prefetch(x + done + block + i);
+      hn::StoreU(gelu_from_tail(d, hn::LoadU(d, x + done + i), hn::LoadU(d, &factors[i]),
+                                hn::LoadU(d, &exponents[i])),
+                 d, out + done + i);
+    }
+  }
+  return done;
 }
 
 template <Function F, class D, class V>
@@ -134,7 +165,12 @@ HWY_INLINE V apply(D d, V a, V b, V alpha, V beta) {
   if constexpr (F == Function::log) return logarithm(d, a);
   if constexpr (F == Function::tanh) return hyperbolic_tangent(d, a);
   if constexpr (F == Function::sigmoid) return logistic(d, a);
-  if constexpr (F == Function::gelu) return hn::Mul(a, normal_probability(d, a));
+  if constexpr (F == Function::gelu) {
+    V factor = a;
+    V exponent = a;
+    normal_tail(d, a, factor, exponent);
+    return gelu_from_tail(d, a, factor, exponent);
+  }
   if constexpr (F == Function::gelu_tanh) {
     // (1 + tanh(u)) / 2 is the logistic function of 2u.
     const V slope = hn::MulAdd(hn::Mul(a, a), constant(d, a, 0.07135481627260025),
@@ -164,6 +200,12 @@ void map_with(T* out, const T* a, const T* b, std::int64_t count, T alpha, T bet
   if constexpr (is_transcendental && std::is_same_v<T, double>) {
     for (std::int64_t i = 0; i < count; ++i) out[i] = apply_exactly<F>(a[i], alpha);
   } else {
+    if constexpr (F == Function::gelu) {
+      const std::int64_t done = gelu_in_two_passes(out, a, count);
+      out += done;
+      a += done;
+      count -= done;
+    }
     const hn::ScalableTag<T> d;
     const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
     const auto alphas = hn::Set(d, alpha);

@@ -1,6 +1,7 @@
 #include <sched.h>
 
 #include <fstream>
+#include <numeric>
 #include <system.hpp>
 
 #include "helpers.hpp"
@@ -27,6 +28,22 @@ class FakeMachine : public TempFolder {
   }
   cpu::System system() const { return cpu::System(path); }
 };
+
+TEST(CpuKernels, TransposeEachLargeMatrixOfABatchWithOddSides) {
+  const Stream stream = open_cpu(2).stream();
+  constexpr int rows = 531;
+  constexpr int columns = 549;
+  std::vector<float> values(3 * rows * columns);
+  std::iota(values.begin(), values.end(), 0);
+  const Tensor out = stream.empty({3, columns, rows});
+  ops::copy(stream, out, upload(stream, values, {3, rows, columns}).transpose());
+  std::vector<float> expected;
+  for (int i = 0; i < 3 * columns; ++i) {
+    for (int j = 0; j < rows; ++j)
+      expected.push_back(values[(i / columns * rows + j) * columns + i % columns]);
+  }
+  EXPECT_TRUE(stream.download<float>(out) == expected);
+}
 
 TEST(CpuSystem, ThreadsFollowTheSmallestAllowance) {
   const FakeMachine machine(2);

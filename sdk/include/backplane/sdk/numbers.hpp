@@ -66,7 +66,11 @@ class RandomBlock {
   }
 
   BACKPLANE_ANYWHERE T uniform(int i, double from, double to) const {
-    const double value = std::fma(static_cast<double>(fraction(i)), to - from, from);
+    return spread(fraction(i), from, to);
+  }
+  /// Where a number of [0, 1) falls in [from, to).
+  BACKPLANE_ANYWHERE static T spread(double share, double from, double to) {
+    const double value = std::fma(share, to - from, from);
     const T result = cast<T>(std::is_integral_v<T> ? std::floor(value) : value);
     return cast<double>(result) < to ? result
                                      : cast<T>(std::is_integral_v<T> ? std::floor(from) : from);
