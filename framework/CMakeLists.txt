@@ -40,6 +40,7 @@ add_library(backplane SHARED
   src/config/source_text.cpp
   src/config/toml_reader.cpp
   src/core/object.cpp
+  src/core/version.cpp
   src/debug/clock.cpp
   src/debug/overrun.cpp
   src/debug/trace_file.cpp
@@ -98,6 +99,8 @@ target_include_directories(backplane
 target_include_directories(backplane SYSTEM PRIVATE
   $<TARGET_PROPERTY:nlohmann_json::nlohmann_json,INTERFACE_INCLUDE_DIRECTORIES>
   $<TARGET_PROPERTY:tomlplusplus::tomlplusplus,INTERFACE_INCLUDE_DIRECTORIES>)
+set_source_files_properties(src/core/version.cpp PROPERTIES
+  COMPILE_DEFINITIONS BACKPLANE_VERSION_TEXT="${PROJECT_VERSION}")
 add_dependencies(backplane backplane_probe)
 target_link_libraries(backplane PRIVATE Boost::headers Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(backplane PRIVATE
@@ -111,7 +114,6 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64
 endif()
 target_compile_options(backplane PRIVATE -fno-semantic-interposition -fno-plt)
 set_target_properties(backplane PROPERTIES
-  VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/backplane.map
   # These sources are small and share their headers, so batches compile several times faster.
@@ -131,6 +133,12 @@ foreach(source IN LISTS sources)
   endif()
 endforeach()
 
-install(TARGETS backplane EXPORT BackplaneTargets)
+# A wheel cannot hold links, so it has the library under its soname alone.
+if(SKBUILD)
+  install(TARGETS backplane EXPORT BackplaneTargets LIBRARY NAMELINK_SKIP)
+else()
+  set_target_properties(backplane PROPERTIES VERSION ${PROJECT_VERSION})
+  install(TARGETS backplane EXPORT BackplaneTargets)
+endif()
 install(TARGETS backplane_probe DESTINATION ${CMAKE_INSTALL_LIBDIR}/backplane)
 install(DIRECTORY include/ TYPE INCLUDE)

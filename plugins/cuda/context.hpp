@@ -123,6 +123,7 @@ class CUDAContext final : public sdk::Context {
   void collect_replay_faults(Queue& queue);
   bool enable_peer_access(int peer);
   void* host_handle(bp_queue queue, std::int32_t kind, std::uint64_t seed, bool allows_tf32);
+  void make_wait(cudaStream_t waiter, bp_queue queue);
   bp_cuda_extension make_extension();
 
   sdk::Settings settings_;

@@ -22,6 +22,16 @@ void* CUDAContext::host_handle(bp_queue queue, std::int32_t kind, std::uint64_t 
   }
 }
 
+void CUDAContext::make_wait(cudaStream_t waiter, bp_queue queue) {
+  on_queue(queue, [&](Queue& on) {
+    // CUDA keeps a destroyed event for as long as a stream waits for it.
+    const auto event =
+        make_owned(cuda_.cudaEventDestroy, cuda_.cudaEventCreateWithFlags, cudaEventDisableTiming);
+    cuda_.cudaEventRecord(event.get(), on.stream);
+    cuda_.cudaStreamWaitEvent(waiter, event.get(), 0);
+  });
+}
+
 bp_cuda_extension CUDAContext::make_extension() {
   return {sizeof(bp_cuda_extension), this,
           [](void* self, bp_queue queue, std::int32_t kind, std::uint64_t seed, std::uint32_t flags,
@@ -29,6 +39,11 @@ bp_cuda_extension CUDAContext::make_extension() {
             return sdk::guarded(error, [&] {
               *handle = static_cast<CUDAContext*>(self)->host_handle(
                   queue, kind, seed, (flags & BP_OP_ALLOW_TF32) != 0);
+            });
+          },
+          [](void* self, void* waiter, bp_queue queue, bp_error* error) {
+            return sdk::guarded(error, [&] {
+              static_cast<CUDAContext*>(self)->make_wait(static_cast<cudaStream_t>(waiter), queue);
             });
           }};
 }

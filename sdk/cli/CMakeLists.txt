@@ -1,7 +1,6 @@
 add_executable(backplane_cli
   bench.cpp check_command.cpp check_report.cpp check_server.cpp child.cpp commands.cpp main.cpp new.cpp)
 set_target_properties(backplane_cli PROPERTIES OUTPUT_NAME backplane UNITY_BUILD ${BACKPLANE_UNITY_BUILD})
-target_compile_definitions(backplane_cli PRIVATE BACKPLANE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(backplane_cli PRIVATE
   Backplane::backplane backplane_conformance CLI11::CLI11 nlohmann_json::nlohmann_json)
 backplane_compile_quickly(backplane_cli)

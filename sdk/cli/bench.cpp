@@ -120,7 +120,7 @@ class Meter {
     };
     add_rate("upload", 1, [&](auto& out, auto&, auto& host) { stream_.upload(out, host); });
     add_rate("download", 1, [&](auto&, auto& x, auto& host) { stream_.download(host, x); });
-    add_rate("copy", 2, [&](auto& out, auto& x, auto&) { stream_.copy(out.bytes(), x.bytes()); });
+    add_rate("copy", 2, [&](auto& out, auto& x, auto&) { stream_.copy(out.memory(), x.memory()); });
     add_rate("relu", 2, [&](auto& out, auto& x, auto&) { ops::relu(stream_, out, x); });
     add_rate("sum", 1,
              [&](auto& out, auto& x, auto&) { ops::sum(stream_, out.slice(0, 0, 1), x); });

@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <backplane/version.hpp>
 #include <iostream>
 
 #include "bench.hpp"
@@ -18,7 +19,7 @@ int run(int argc, char** argv) {
     return 0;
   }
   CLI::App app("Lists, explains, checks and measures Backplane's devices.", "backplane");
-  app.set_version_flag("--version", BACKPLANE_VERSION);
+  app.set_version_flag("--version", std::string(backplane::version()));
   app.require_subcommand(1);
   bp::cli::Arguments arguments;
   std::string config;

@@ -166,8 +166,7 @@ Tensor Bench::place(const Array& x, Form form, Role role) {
   }
   const Buffer buffer = stream.allocate(bytes.size());
   stream.upload(buffer, bytes);
-  operands_.push_back(
-      {Tensor(buffer, layout.shape, layout.dtype, layout.strides, offset), role, std::move(bytes)});
+  operands_.push_back({Tensor(buffer, layout, offset), role, std::move(bytes)});
   return operands_.back().tensor;
 }
 

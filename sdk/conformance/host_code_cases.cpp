@@ -1,5 +1,6 @@
 // What a host's own code needs: modules, parallel-for, and the current device.
 #include <atomic>
+#include <backplane/device_scope.hpp>
 #include <thread>
 
 #include "harness.hpp"

@@ -10,8 +10,7 @@ bool is_reduction(OpId id) { return id >= OpId::sum && id <= OpId::argmax; }
 ops::Query ask(const Device& device, const Sample& sample, std::int64_t spacing) {
   const auto place = [&](Layout layout) {
     for (std::size_t axis = 0; axis < layout.rank(); ++axis) layout.strides[axis] *= spacing;
-    return Tensor(device.stream().allocate(layout.extent()), layout.shape, layout.dtype,
-                  layout.strides, 0);
+    return Tensor(device.stream().allocate(layout.extent()), layout);
   };
   const Tensor out = place(sample.output);
   Tensor in[2];

@@ -47,7 +47,7 @@ class Controller {
         bp::ops::matmul(stream, result, slopes, fixed.transpose());
       });
       members_.push_back(
-          {stream, sensor, frame, result.bytes(), commands_.slice(0, begin, end).bytes()});
+          {stream, sensor, frame, result.memory(), commands_.slice(0, begin, end).memory()});
     }
   }
 

@@ -78,7 +78,7 @@ class Workload {
     for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(i % 7 + index);
 
     first.upload(x, values);
-    first.memset(sum.bytes(), 0);
+    first.memset(sum.memory(), 0);
     const int additions = 1 + below(24);
     for (int i = 0; i < additions; ++i) bp::ops::add(first, sum, sum, x);
     second.wait(first.record());
@@ -116,7 +116,7 @@ class Workload {
         const bp::Tensor weights = stream.empty({columns, columns});
         stream.upload(weights, diagonal);
         bp::ops::matmul(stream, other, x, stream.constant(weights));
-        stream.copy(x.bytes(), other.bytes());
+        stream.copy(x.memory(), other.memory());
         return {3, 3};
       }
       case 1: {
@@ -131,7 +131,7 @@ class Workload {
       case 2: {
         const bp::Graph graph = stream.record_graph([&] {
           bp::ops::add(stream, other, x, x);
-          stream.copy(x.bytes(), other.bytes());
+          stream.copy(x.memory(), other.memory());
         });
         for (int i = 0; i < 3; ++i) graph.replay();
         return {8, 3};
@@ -143,11 +143,11 @@ class Workload {
         const bp::Dims image{1, 1, x.shape()[0], columns};
         stream.upload(weights, std::array{2.0F});
         bp::ops::conv2d(stream, other.reshape(image), x.reshape(image), weights);
-        stream.copy(x.bytes(), other.bytes());
+        stream.copy(x.memory(), other.memory());
         return {2, 3};
       }
       default:
-        stream.copy(other.bytes(), x.bytes());
+        stream.copy(other.memory(), x.memory());
         bp::ops::add(stream, x, x, other);
         return {2, 2};
     }
@@ -196,7 +196,7 @@ bool waits_cheaply(bp::Registry& registry, const bp::Device& device, Seconds tim
     for (int i = 0; i < 3; ++i) {
       const bp::Stream stream = device.stream(i);
       const bp::Tensor x = stream.empty({512, 512});
-      stream.memset(x.bytes(), 0);
+      stream.memset(x.memory(), 0);
       bp::ops::matmul(stream, stream.empty({512, 512}), x, x);
     }
     device.synchronize();

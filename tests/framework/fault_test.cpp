@@ -25,10 +25,10 @@ void use_transfers(Scene& s) {
   const HostBuffer pinned = s.device.allocate_host(8);
   const Tensor x = upload(stream, {s.v, 2, 3, 4});
   const Tensor y = s.device.arena("a").empty({2});
-  stream.memset(x.slice(0, 3, 4).bytes(), 0);
+  stream.memset(x.slice(0, 3, 4).memory(), 0);
   stream.download(pinned, x.slice(0, 0, 4, 3));
   stream.upload(y, pinned);
-  stream.copy(x.slice(0, 1, 3).bytes(), y.bytes());
+  stream.copy(x.slice(0, 1, 3).memory(), y.memory());
   expect_values(stream, x, {s.v, s.v, 0, 0});
   stream.memset(stream.workspace(1 << 12), 0);
   s.device.arena("a").reset();
@@ -82,7 +82,7 @@ void use_graphs(Scene& s) {
     s.output = stream.empty({1});
     s.graph = stream.record_graph([&] {
       ops::add(stream, s.output, s.input, s.input);
-      stream.copy(s.input.bytes(), s.output.bytes());
+      stream.copy(s.input.memory(), s.output.memory());
     });
   }
   stream.upload(s.input, std::array{s.v});
@@ -110,8 +110,8 @@ void use_two_devices(Scene& s) {
   const Tensor x = upload(here, {s.v, 0});
   const Tensor y = there.empty({1});
   for (const Stream& issuer : {here, there}) {
-    issuer.copy(y.bytes(), x.slice(0, 0, 1).bytes());
-    issuer.copy(x.slice(0, 1, 2).bytes(), y.bytes());
+    issuer.copy(y.memory(), x.slice(0, 0, 1).memory());
+    issuer.copy(x.slice(0, 1, 2).memory(), y.memory());
     ops::add(here, x, x, x);
   }
   expect_values(there, y, {2 * s.v});

@@ -13,12 +13,12 @@ TEST(Graph, RefusesWhatItCannotRecordAndLeavesTheStreamUsable) {
     const Buffer there = elsewhere.allocate(8);
     std::vector<float> host(2);
     const std::vector<std::function<void()>> attempts{
-        [&] { stream.upload(x, host); },        [&] { stream.upload(x.bytes(), host); },
-        [&] { stream.download(host, x); },      [&] { stream.download(host, x.bytes()); },
-        [&] { stream.wait(foreign); },          [&] { stream.record(); },
-        [&] { stream.synchronize(); },          [&] { device.synchronize(); },
-        [&] { stream.native_queue(); },         [&] { stream.constant(x); },
-        [&] { stream.copy(there, x.bytes()); }, [&] { elsewhere.copy(x.bytes(), there); },
+        [&] { stream.upload(x, host); },         [&] { stream.upload(x.memory(), host); },
+        [&] { stream.download(host, x); },       [&] { stream.download(host, x.memory()); },
+        [&] { stream.wait(foreign); },           [&] { stream.record(); },
+        [&] { stream.synchronize(); },           [&] { device.synchronize(); },
+        [&] { stream.native_queue(); },          [&] { stream.constant(x); },
+        [&] { stream.copy(there, x.memory()); }, [&] { elsewhere.copy(x.memory(), there); },
         [&] { stream.record_graph([] {}); }};
     for (const auto& attempt : attempts) {
       EXPECT_ERROR(stream.record_graph([&] { ops::fill(stream, x, 9), attempt(); }),
@@ -127,11 +127,11 @@ TEST(Graph, ABackendCapturesRunsAndAFailedCaptureChangesNothing) {
       const Stream stream = registry.open("capturing").stream();
       const Tensor x = stream.empty({2}, DType::u8);
       const Graph graph = stream.record_graph([&] {
-        stream.memset(x.bytes(), 1);
-        stream.memset(x.bytes().slice(1, 1), 2);
+        stream.memset(x.memory(), 1);
+        stream.memset(x.memory().slice(1, 1), 2);
       });
       for (int round = 0; round < 4; ++round) {
-        stream.memset(x.bytes(), 0);
+        stream.memset(x.memory(), 0);
         graph.replay();
         EXPECT_THAT(stream.download<std::uint8_t>(x), ElementsAre(1, 2)) << failing;
       }
@@ -147,7 +147,7 @@ TEST(Constant, RefusesEveryWriteUntilItsLastViewAndGraphAreGone) {
     const Tensor all = upload(stream, {1, 2, 3, 4});
     const Tensor half = all.slice(0, 0, 2);
     const Tensor rest = all.slice(0, 2, 4);
-    const Graph writer = stream.record_graph([&] { stream.memset(all.bytes(), 0); });
+    const Graph writer = stream.record_graph([&] { stream.memset(all.memory(), 0); });
     Tensor fixed = stream.constant(half).reshape({2});
     const Stream elsewhere = open("cpu").stream();
     const std::vector<std::function<void()>> writes{
@@ -155,9 +155,9 @@ TEST(Constant, RefusesEveryWriteUntilItsLastViewAndGraphAreGone) {
         [&] { ops::add(device.stream(1), all, all, all); },
         [&] { stream.upload(half, std::vector<float>(2)); },
         [&] { stream.upload(half, device.allocate_host(8)); },
-        [&] { stream.memset(all.bytes().slice(7, 2), 0); },
-        [&] { stream.copy(half.bytes(), rest.bytes()); },
-        [&] { elsewhere.copy(half.bytes(), elsewhere.allocate(8)); },
+        [&] { stream.memset(all.memory().slice(7, 2), 0); },
+        [&] { stream.copy(half.memory(), rest.memory()); },
+        [&] { elsewhere.copy(half.memory(), elsewhere.allocate(8)); },
         [&] { stream.record_graph([&] { ops::random_normal(stream, half); }); },
         [&] { writer.replay(); }};
     for (const auto& write : writes) EXPECT_ERROR(write(), invalid_argument, "marked as constant");
@@ -204,7 +204,7 @@ TEST(Constant, TheCpuPacksWeightsOnceForEachKernelAndBoundsTheCopies) {
   for (int rows = 1; rows < 64; ++rows)
     ops::matmul(stream, product.slice(0, 0, rows), ones.reshape({64, 64}).slice(0, 0, rows),
                 w.reshape({64, 64}));
-  EXPECT_LE(device.memory_stats().live, before + 8 * w.bytes().size());
+  EXPECT_LE(device.memory_stats().live, before + 8 * w.memory().size());
 }
 
 TEST(Constant, IsNotPackedByARecordingWhichRunsNothing) {

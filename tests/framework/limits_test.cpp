@@ -132,7 +132,7 @@ TEST(Limits, RanksStreamsAndSizes) {
     require_refusal("64 bits", [&] { stream.empty({huge, 4}, DType::u8); });
     require_refusal("64 bits", [&] { device.arena("a").empty({huge, huge}); });
     require_refusal("64 bits", [&] { x.reshape({2}).broadcast({huge, huge, 2}); });
-    require_refusal("64 bits", [&] { Tensor(x.buffer(), {3}, DType::f32, {huge}); });
+    require_refusal("64 bits", [&] { Tensor(x.buffer(), {DType::f32, {3}, {huge}}); });
     require_refusal("8 bytes", [&] { x.buffer().slice(4, most); });
     for (const std::uint64_t bytes : {most, most / 2, most / 2 + 2}) {
       require_refusal("out of memory", [&] { stream.allocate(bytes); });

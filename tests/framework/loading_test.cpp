@@ -92,6 +92,18 @@ TEST(Loading, AMissingBackendListsTheFoldersSearched) {
                registry.search_path().back(), "did you mean \"cpu\"");
 }
 
+TEST(Loading, TheHostsFoldersComeBetweenTheUsersAndBackplanesOwn) {
+  const Variable path("BACKPLANE_PLUGIN_PATH", "/nonexistent/user");
+  const Registry registry(Config::parse("[profile.p]"), {BACKPLANE_TEST_PLUGIN_DIR});
+  for (const char* profile : {"", "p"}) {
+    EXPECT_THAT(registry.search_path(profile),
+                ElementsAre("/nonexistent/user", fs::canonical(BACKPLANE_TEST_PLUGIN_DIR),
+                            Registry(Config()).search_path().back()));
+  }
+  EXPECT_EQ(registry.open("toy").id(), "toy:0");
+  EXPECT_ERROR(Registry(Config(), {""}), invalid_argument, "empty path");
+}
+
 /// A table that has exactly `size` bytes, so that AddressSanitizer sees a read past them.
 const bp_backend& table_of_size(std::size_t size) {
   static auto* const kept = new std::vector<std::vector<std::byte>>;

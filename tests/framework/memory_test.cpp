@@ -209,7 +209,7 @@ TEST(Tensors, WhatCannotBeAViewThrows) {
   EXPECT_ERROR(x.broadcast({3, 3}), invalid_argument, "broadcast");
   EXPECT_ERROR(Tensor(x.buffer(), {7}, DType::f32), invalid_argument, "28 bytes", "24 bytes");
   EXPECT_ERROR(Tensor(x.buffer().slice(1, 8), {1}, DType::f32), invalid_argument, "multiple of 4");
-  EXPECT_ERROR(Tensor(x.buffer(), {3}, DType::f32, {std::int64_t{1} << 62}), invalid_argument,
+  EXPECT_ERROR(Tensor(x.buffer(), {DType::f32, {3}, {std::int64_t{1} << 62}}), invalid_argument,
                "64 bits");
   EXPECT_ERROR(stream.empty({1 << 30, 1 << 30, 1 << 30}), invalid_argument, "64 bits");
   EXPECT_ERROR(stream.empty({1, 1, 1, 1, 1, 1, 1, 1, 1}), invalid_argument, "limited to 8");
@@ -225,8 +225,8 @@ TEST(Tensors, AnOpIsRefusedExactlyWhenItsViewsShareAByte) {
   for (int trial = 0; trial < 3000; ++trial) {
     const auto below = [&](int limit) { return static_cast<std::int64_t>(random() % limit); };
     const Dims shape{1 + below(4), 1 + below(4)};
-    const Tensor out(buffer, shape, DType::i32, {below(12), below(12)}, 4 * below(20));
-    const Tensor in(buffer, shape, DType::u8, {below(40), below(40)}, below(80));
+    const Tensor out(buffer, {DType::i32, shape, {below(12), below(12)}}, 4 * below(20));
+    const Tensor in(buffer, {DType::u8, shape, {below(40), below(40)}}, below(80));
     std::vector<bool> written(256);
     bool clashes = false;
     for (const Tensor* view : {&out, &in}) {
@@ -262,6 +262,20 @@ TEST(Allocator, StaysNearThePeakAndSettlesWhenAHostTurnsFromSizeToSize) {
   const MemoryStats stats = stream.device().memory_stats();
   EXPECT_EQ(stats.backend_allocations, settled);
   EXPECT_LE(stats.peak_reserved, stats.peak_live * 6 / 5);
+}
+
+TEST(Memory, KnowsWhichStreamsMayStillUseIt) {
+  const Device device = open("cpu");
+  const Stream first = device.stream(1), second = device.stream(2), idle = device.stream(3);
+  EXPECT_THAT(device.streams(), ::testing::IsSupersetOf({first, second, idle}));
+  const Buffer buffer = first.allocate(8);
+  const HostBuffer host = device.allocate_host(8);
+  EXPECT_THAT(buffer.streams(), ElementsAre(first));
+  EXPECT_THAT(host.streams(), IsEmpty());
+  second.upload(buffer, host);
+  EXPECT_THAT(buffer.slice(0, 4).streams(), ElementsAre(first, second));
+  EXPECT_THAT(host.streams(), ElementsAre(second));
+  EXPECT_THAT(first.allocate(0).streams(), IsEmpty());
 }
 
 }  // namespace

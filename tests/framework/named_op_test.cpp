@@ -77,7 +77,7 @@ TEST(CrossDevice, LaterWorkOnTheSourcesStreamFollowsTheWholeCopy) {
   const Tensor source = upload(from, {1});
   for (int round = 0; round < 50; ++round) {
     const Tensor target = upload(to.device().stream(0), {0});
-    to.copy(target.bytes(), source.bytes());
+    to.copy(target.memory(), source.memory());
     from.synchronize();
     EXPECT_THAT(to.device().stream(0).download<float>(target), ElementsAre(1));
   }

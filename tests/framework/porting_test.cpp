@@ -58,7 +58,7 @@ TEST_P(Porting, Dragon) {
     Gate gate(stream);
     const Tensor scratch(stream.workspace(8), {2}, DType::f32);
     ops::fill(stream, scratch, 3);
-    stream.copy(kept.bytes(), scratch.bytes());
+    stream.copy(kept.memory(), scratch.memory());
     stream.memset(stream.workspace(4 << 20), 0);
   }
   EXPECT_THAT(floats(kept), ElementsAre(3, 3));
@@ -80,7 +80,7 @@ TEST_P(Porting, Dragon) {
   EXPECT_ERROR(stream.allocate(std::uint64_t{1} << 60), out_of_memory, "requested");
 
   const HostBuffer pinned = device.allocate_host(8);
-  stream.memset(kept.bytes(), 0x3f);
+  stream.memset(kept.memory(), 0x3f);
   stream.download(pinned, kept);
   stream.synchronize();
   EXPECT_THAT(pinned.as<std::uint32_t>(), Each(0x3f3f3f3fU));
@@ -88,7 +88,7 @@ TEST_P(Porting, Dragon) {
   device.stream(1).upload(kept, pinned);
   device.synchronize();
   const Tensor there = other.stream().empty({2});
-  stream.copy(there.bytes(), kept.bytes());
+  stream.copy(there.memory(), kept.memory());
   EXPECT_EQ(other.stream().download<float>(there)[1], 5);
 }
 
@@ -207,7 +207,7 @@ TEST_P(Porting, DyNet) {
 
   for (const float value : {-1.0F, 0.0F, 1.0F})
     EXPECT_THAT(floats(stream.scalar(value)), ElementsAre(value));
-  EXPECT_ERROR(stream.memset(stream.scalar(1.0).bytes(), 0), invalid_argument, "constant");
+  EXPECT_ERROR(stream.memset(stream.scalar(1.0).memory(), 0), invalid_argument, "constant");
 }
 
 TEST_P(Porting, Carma) {

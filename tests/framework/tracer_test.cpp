@@ -76,7 +76,7 @@ TEST_F(Trace, ShowsFallbacksFailuresAndMemoryOfSeveralDevicesOnceTheyClose) {
     const Tensor zero = upload(stream, {0});
     ops::div(stream, x, x, zero);
     EXPECT_ERROR(stream.synchronize(), failed, "13 by 0");
-    stream.copy(x.bytes(), zero.bytes());
+    stream.copy(x.memory(), zero.memory());
   }
   EXPECT_EQ(slice("neg on the CPU")["cat"], "fallback");
   EXPECT_THAT(slice("div")["args"]["failure"].get<std::string>(), HasSubstr("13 by 0"));

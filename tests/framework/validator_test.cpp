@@ -27,7 +27,7 @@ TEST_P(Validator, ARaceNamesBothCallsTheirStreamsTheBytesAndTheMend) {
       "device.stream(1).wait(device.stream(0).record())");
   second.wait(first.record());
   consume();
-  EXPECT_ERROR(first.memset(x.bytes(), 0), validation, "memset on", "writes bytes [16, 32)",
+  EXPECT_ERROR(first.memset(x.memory(), 0), validation, "memset on", "writes bytes [16, 32)",
                "relu(", "stream 1 reads");
   EXPECT_THAT(second.download<float>(y), Each(1));
 }
@@ -79,9 +79,9 @@ TEST_P(Validator, FollowsEventsAndCopiesThroughOtherDevicesAndSeesHostBuffers) {
   second.wait(unwatched.record());
   ops::neg(second, x, x);
   const Buffer there = unwatched.allocate(4);
-  EXPECT_ERROR(unwatched.copy(there, x.bytes()), validation, "copy from " + id + " to cpu:0",
+  EXPECT_ERROR(unwatched.copy(there, x.memory()), validation, "copy from " + id + " to cpu:0",
                "neg(");
-  second.copy(there, x.bytes());
+  second.copy(there, x.memory());
 
   const HostBuffer host = device.allocate_host(4);
   second.download(host, x);
@@ -95,8 +95,8 @@ TEST_P(Validator, FindsAReadOfMemoryThatWasNeverWritten) {
   ops::fill(first, x.slice(1, 0, 1), 0);
   EXPECT_ERROR(ops::neg(first, out, x), validation, "never written", "neg(", "bytes [4, 8)");
   EXPECT_ERROR(first.download<float>(x), validation, "never written", "download(f32[2, 2])");
-  EXPECT_ERROR(first.copy(out.bytes(), x.bytes()), validation, "never written");
-  first.memset(x.bytes().slice(4, 4), 0);
+  EXPECT_ERROR(first.copy(out.memory(), x.memory()), validation, "never written");
+  first.memset(x.memory().slice(4, 4), 0);
   const Tensor row = first.empty({1}, DType::i32);
   ops::fill(first, row, 0);
   ops::gather_rows(first, out.slice(0, 0, 1), x, row);
@@ -143,7 +143,7 @@ TEST_P(Validator, ForgetsARefusedWriteAndLetsATaskWaitForAnEarlierEvent) {
   const Event uploaded = first.record();
   first.enqueue([uploaded] { uploaded.wait(); });
   first.synchronize();
-  EXPECT_ERROR(first.memset(x.bytes(), 0), invalid_argument, "constant");
+  EXPECT_ERROR(first.memset(x.memory(), 0), invalid_argument, "constant");
   EXPECT_THAT(second.download<float>(x), ElementsAre(1));
 }
 

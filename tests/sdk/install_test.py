@@ -13,7 +13,7 @@ class InstallTest(ProgramTest):
 
     def exports(self, library):
         listing = self.run_program("nm", "-DC", "--defined-only", library).stdout
-        return [line.split(maxsplit=2)[2] for line in listing.splitlines()]
+        return [line.split(maxsplit=2)[2].partition("@")[0] for line in listing.splitlines()]
 
     def test_an_outside_project_builds_and_runs_against_a_moved_install(self):
         prefix = self.install_and_move()
@@ -70,16 +70,18 @@ class InstallTest(ProgramTest):
             self.assertNotRegex(self.run_program("ldd", plugin).stdout, "libbackplane|libcu")
         public = re.compile(
             r"typeinfo (name )?for backplane::Error$|backplane::detail::(retain|release)\("
-            r"|backplane::(?!detail::)"
+            r"|backplane::(?!detail::)|BACKPLANE_1$"
         )
         exports = self.exports(prefix / LIBDIR / "libbackplane.so")
         self.assertEqual([name for name in exports if not public.match(name)], [])
 
-    def test_it_configures_without_a_cuda_toolkit_or_clblast_and_says_so(self):
+    def test_it_configures_without_a_cuda_toolkit_clblast_or_mpi_and_says_so(self):
         result = self.run_program(
             *("cmake", "-S", SOURCE, "-B", "plain", "-DBUILD_TESTING=OFF"),
             "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON",
             "-DCMAKE_DISABLE_FIND_PACKAGE_CLBlast=ON",
+            "-DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON",
         )
         self.assertIn("Leaving out the CUDA plugin: no CUDA toolkit", result.stdout)
         self.assertIn("Leaving out the OpenCL plugin: ", result.stdout)
+        self.assertIn("Leaving out the MPI example: ", result.stdout)

@@ -188,9 +188,9 @@ class Runner {
       case Step::add: return ops::add(stream, out, in[0], in[1]);
       case Step::negate: return ops::neg(stream, out, in[0]);
       case Step::copy:
-        return out.is_dense() && in[0].is_dense() ? stream.copy(out.bytes(), in[0].bytes())
+        return out.is_dense() && in[0].is_dense() ? stream.copy(out.memory(), in[0].memory())
                                                   : ops::copy(stream, out, in[0]);
-      case Step::clear: return stream.memset(out.bytes(), 0);
+      case Step::clear: return stream.memset(out.memory(), 0);
       case Step::download:
         return stream.download(made.host = device_.allocate_host(4 * in[0].count()), in[0]);
       case Step::record: return made.recorded.set_value(stream.record());

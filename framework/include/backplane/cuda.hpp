@@ -4,7 +4,7 @@
 
 #include <backplane/cuda_abi.h>
 
-#include <backplane/device.hpp>
+#include <backplane/device_scope.hpp>
 #include <memory>
 #include <utility>
 
@@ -23,16 +23,27 @@ inline const bp_cuda_extension& extension(const Device& device) {
   return *static_cast<const bp_cuda_extension*>(table);
 }
 
-template <class T>
-T* handle(const Stream& stream, std::int32_t kind) {
-  const Device device = stream.device();
+template <class Call, class... Arguments>
+void call(const Device& device, Call bp_cuda_extension::*member, Arguments... arguments) {
   const bp_cuda_extension& table = extension(device);
   bp_error error;
   error.struct_size = sizeof(error);
-  void* result = nullptr;
-  const bp_code code = table.handle(table.self, stream.native_queue(), kind, device.seed(),
-                                    device.tensor_cores() ? BP_OP_ALLOW_TF32 : 0, &result, &error);
+  const bp_code code = (table.*member)(table.self, arguments..., &error);
   if (code != BP_OK) throw Error(static_cast<ErrorCode>(code), device.id() + ": " + error.message);
+}
+
+/// Refuses another backend's stream before it waits for that.
+inline bp_queue queue_of(const Stream& stream) {
+  extension(stream.device());
+  return stream.native_queue();
+}
+
+template <class T>
+T* handle(const Stream& stream, std::int32_t kind) {
+  const Device device = stream.device();
+  void* result = nullptr;
+  call(device, &bp_cuda_extension::handle, queue_of(stream), kind, device.seed(),
+       device.tensor_cores() ? BP_OP_ALLOW_TF32 : 0, &result);
   return static_cast<T*>(result);
 }
 
@@ -56,6 +67,12 @@ inline cudnnContext* cudnn(const Stream& stream) {
 /// A Philox generator. Its seed is the device's, plus the number of generators made before it.
 inline curandGenerator_st* curand(const Stream& stream) {
   return detail::handle<curandGenerator_st>(stream, BP_CUDA_CURAND);
+}
+
+/// Makes later work on a stream of the host's wait for the work queued on `stream` so far. Unlike a
+/// wrapped stream, `waiter` may be destroyed afterwards.
+inline void make_wait(CUstream_st* waiter, const Stream& stream) {
+  detail::call(stream.device(), &bp_cuda_extension::make_wait, waiter, detail::queue_of(stream));
 }
 
 /// A stream over the host's own, which must outlive the device. CUDA's three default streams work

@@ -17,6 +17,8 @@ typedef struct bp_cuda_extension {
    * may block, and takes `seed` for a generator. `flags` are BP_OP_*. */
   bp_code (*handle)(void* self, bp_queue queue, int32_t kind, uint64_t seed, uint32_t flags,
                     void** handle, bp_error* error);
+  /* Later work on the cudaStream_t `waiter` waits for the work now in `queue`. Does not block. */
+  bp_code (*make_wait)(void* self, void* waiter, bp_queue queue, bp_error* error);
 } bp_cuda_extension;
 /* NOLINTEND(modernize-*) */
 

@@ -9,6 +9,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace backplane {
 
@@ -43,6 +44,8 @@ class BACKPLANE_API Device : public detail::Handle<Device> {
 
   /// The stream of that index, from 0 to 1023, made on first use.
   Stream stream(int index = 0) const;
+  /// The streams that have been made or wrapped so far.
+  std::vector<Stream> streams() const;
   /// The arena of that name, made on first use. `[arena.NAME] size` sets its first block.
   Arena arena(std::string_view name) const;
   /// Blocks until every stream's work has ended. Throws the first failure.
@@ -91,43 +94,13 @@ class BACKPLANE_API Device : public detail::Handle<Device> {
   bool is_current() const;
 
   /// The backend's table of that name, such as the one behind <backplane/cuda.hpp>, or null.
-  const void* extension(const char* name) const;
+  const void* extension(std::string_view name) const;
 
  private:
   friend class DeviceGroup;
   friend class HostGenerator;
   bool was_made_current_last() const;
   std::uint32_t draw_on_host() const;
-};
-
-/// Makes a device current on this thread, and at its end restores what was current, even nothing.
-class BACKPLANE_API DeviceScope {
- public:
-  explicit DeviceScope(Device device);
-  DeviceScope(const DeviceScope&) = delete;
-  DeviceScope& operator=(const DeviceScope&) = delete;
-  ~DeviceScope();
-
- private:
-  Device device_;
-  std::uint64_t previous_;
-  void* drivers_previous_;
-};
-
-/// A device's std::mt19937, for the distributions of <random>. Any thread may use it, and all of a
-/// device's draw from one sequence. Its seed is the two halves of the device's, XORed.
-class HostGenerator {
- public:
-  using result_type = std::uint32_t;
-
-  explicit HostGenerator(Device device) : device_(std::move(device)) {}
-
-  static constexpr result_type min() { return 0; }
-  static constexpr result_type max() { return ~result_type{0}; }
-  result_type operator()() const { return device_.draw_on_host(); }
-
- private:
-  Device device_;
 };
 
 }  // namespace backplane

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <backplane/device.hpp>
 #include <optional>
 #include <vector>

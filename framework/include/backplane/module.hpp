@@ -5,6 +5,7 @@
 #include <backplane/dims.hpp>
 #include <backplane/handle.hpp>
 #include <string>
+#include <string_view>
 
 namespace backplane {
 
@@ -31,7 +32,7 @@ class BACKPLANE_API Function : public detail::Handle<Function> {
 class BACKPLANE_API Module : public detail::Handle<Module> {
  public:
   /// Throws `invalid_argument` if it has no kernel of that name.
-  Function function(const std::string& name) const;
+  Function function(std::string_view name) const;
 };
 
 }  // namespace backplane

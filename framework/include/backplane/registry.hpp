@@ -50,8 +50,10 @@ struct BackendInfo {
 /// with commas. An empty one leaves the choice to the profile, BACKPLANE_DEVICE or the config.
 class BACKPLANE_API Registry {
  public:
-  /// Scans for plugin files, and runs none of them.
-  explicit Registry(const Config& config = Config::load());
+  /// Scans for plugin files, and runs none of them. `host_folders` are for plugins that come with
+  /// the host. They are searched after the user's folders, and before Backplane's own.
+  explicit Registry(const Config& config = Config::load(),
+                    const std::vector<std::filesystem::path>& host_folders = {});
 
   /// Opens the first candidate that works. Throws `invalid_config` for a wrong selector, profile or
   /// option, and `unavailable`, with each candidate's reason, if none works.

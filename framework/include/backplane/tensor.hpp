@@ -14,9 +14,8 @@ class BACKPLANE_API Tensor {
   Tensor() = default;
   /// A dense, row-major view from the start of `buffer`.
   Tensor(Buffer buffer, const Dims& shape, DType dtype);
-  /// Any view inside `buffer`. `strides` are in elements, `offset` in bytes.
-  Tensor(Buffer buffer, const Dims& shape, DType dtype, const Dims& strides,
-         std::uint64_t offset = 0);
+  /// Any view inside `buffer`, whose first element is `offset` bytes from its start.
+  Tensor(Buffer buffer, const Layout& layout, std::uint64_t offset = 0);
 
   explicit operator bool() const noexcept { return static_cast<bool>(buffer_); }
   Device device() const;
@@ -34,7 +33,7 @@ class BACKPLANE_API Tensor {
   bool is_dense() const { return layout_.is_dense(); }
 
   /// The part of the buffer from the first element to the last.
-  Buffer bytes() const { return buffer_.slice(offset_, layout_.extent()); }
+  Buffer memory() const { return buffer_.slice(offset_, layout_.extent()); }
 
   /// Every `step`th index of `axis` in [begin, end). Bounds outside the axis are an error.
   Tensor slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1) const;

@@ -1,4 +1,6 @@
 /// The device that a thread's native calls go to.
+#include <backplane/device_scope.hpp>
+
 #include "device/device_state.hpp"
 
 namespace backplane {

@@ -26,6 +26,12 @@ bool Device::holds_objects() const {
 Stream Device::stream(int index) const {
   return Access::handle<Stream>(state_of(*this).stream(index));
 }
+std::vector<Stream> Device::streams() const {
+  std::vector<Stream> all;
+  for (detail::StreamState* stream : state_of(*this).streams())
+    all.push_back(Access::handle<Stream>(*stream));
+  return all;
+}
 Stream Device::wrap_stream(void* native) const {
   return Access::handle<Stream>(state_of(*this).wrap_stream(native));
 }
@@ -102,8 +108,9 @@ std::uint64_t Device::seed() const { return state_of(*this).take_random_blocks(0
 void Device::set_seed(std::uint64_t seed) const { state_of(*this).set_seed(seed); }
 std::uint64_t Device::fallback_count() const { return state_of(*this).fallback_count.load(); }
 
-const void* Device::extension(const char* name) const {
-  return name == nullptr ? nullptr : state_of(*this).context().extension(name);
+const void* Device::extension(std::string_view name) const {
+  detail::PluginContext& context = state_of(*this).context();
+  return name.find('\0') == name.npos ? context.extension(std::string(name).c_str()) : nullptr;
 }
 
 }  // namespace backplane

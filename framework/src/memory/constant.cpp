@@ -87,7 +87,7 @@ Tensor Stream::constant(const Tensor& tensor) const {
   if (region.block == nullptr || buffer.constant) return tensor;
   const auto view = buffer.part<Buffer>(tensor.offset(), region.bytes);
   state_of(view).constant = new Constant(stream.device(), region);
-  return {view, tensor.shape(), tensor.dtype(), tensor.strides()};
+  return {view, tensor.layout()};
 }
 
 }  // namespace backplane

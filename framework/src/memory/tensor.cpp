@@ -45,11 +45,11 @@ Dims complete_shape(const Layout& from, Dims shape) {
 }  // namespace
 
 Tensor::Tensor(Buffer buffer, const Dims& shape, DType dtype)
-    : Tensor(std::move(buffer), shape, dtype, checked_dense_strides(shape, dtype)) {}
+    : Tensor(std::move(buffer), Layout{dtype, shape, checked_dense_strides(shape, dtype)}) {}
 
-Tensor::Tensor(Buffer buffer, const Dims& shape, DType dtype, const Dims& strides,
-               std::uint64_t offset)
-    : buffer_(std::move(buffer)), offset_(offset), layout_{dtype, shape, strides} {
+Tensor::Tensor(Buffer buffer, const Layout& layout, std::uint64_t offset)
+    : buffer_(std::move(buffer)), offset_(offset), layout_(layout) {
+  const auto& [dtype, shape, strides] = layout;
   const detail::BufferState& state = detail::state_of(buffer_);
   const bool is_empty = detail::dense_bytes(shape, dtype) == 0;
   if (strides.size() != shape.size())

@@ -142,8 +142,7 @@ void run_on_cpu(StreamState& stream, const ops::Implementation& cpu_version, con
     if (bytes > 0)
       staged[i] = {blocks.emplace_back(allocate_staging(stream, bytes)).get(), 0, bytes,
                    Use::write};
-    on_cpu.tensors[i] = {cpu.device().wrap(staged[i].host_pointer(), bytes), layout.shape,
-                         layout.dtype, layout.strides};
+    on_cpu.tensors[i] = {cpu.device().wrap(staged[i].host_pointer(), bytes), layout};
     transfer(i, CopyDirection::to_host);
   }
   const auto compute = [cpu, on_cpu, &cpu_version] {

@@ -114,13 +114,13 @@ Module Device::load_module(CodeFormat format, std::string_view code,
   return Access::handle<Module>(*new CodeState(device, std::move(loaded)));
 }
 
-Function Module::function(const std::string& name) const {
+Function Module::function(std::string_view name) const {
   const auto& code = Access::get<CodeState>(*this);
   if (name.find('\0') != std::string::npos)
     detail::refuse(detail::quote(name), " cannot name a kernel");
   const detail::Ref<CodeState> found = new CodeState(*code.device, code.module);
-  found->function = code.module->function(name);
   found->name = name;
+  found->function = code.module->function(found->name);
   return Access::handle<Function>(*found);
 }
 

@@ -11,7 +11,8 @@
 
 namespace backplane::detail {
 
-Scope::Scope(Settings merged) : settings(std::move(merged)), folders(plugin_folders(settings)) {
+Scope::Scope(Settings merged, const Folders& of_host)
+    : settings(std::move(merged)), folders(plugin_folders(settings, of_host)) {
   for (const auto& folder : folders) {
     for (const auto& file : plugin_files(folder)) found.push_back({*plugin_name(file), file});
   }
@@ -30,12 +31,13 @@ bool is_denied(const Scope& scope, const std::string& name) {
   return is_listed(scope, "plugins.deny", name);
 }
 
-RegistryState::RegistryState(const ConfigData& config) : profiles_(config.profiles) {
-  scopes_.emplace("", config.base);
+RegistryState::RegistryState(const ConfigData& config, const Folders& of_host)
+    : profiles_(config.profiles) {
+  scopes_.try_emplace("", config.base, of_host);
   for (const auto& [name, own] : config.profiles) {
     Settings merged = config.base;
     merged.override_with(own);
-    scopes_.emplace(name, std::move(merged));
+    scopes_.try_emplace(name, std::move(merged), of_host);
   }
 }
 

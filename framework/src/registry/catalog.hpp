@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "config/settings.hpp"
+#include "registry/discovery.hpp"
 #include "registry/plugin.hpp"
 #include "registry/probe.hpp"
 
@@ -29,10 +30,10 @@ struct Listing {
 
 /// The settings of a registry or of one of its profiles, and the plugin files that they lead to.
 struct Scope {
-  explicit Scope(Settings merged);
+  Scope(Settings merged, const Folders& of_host);
 
   Settings settings;
-  std::vector<std::filesystem::path> folders;
+  Folders folders;
   std::vector<BackendEntry> found;
   mutable std::atomic<bool> has_checked_tables{false};
 };
@@ -40,7 +41,7 @@ struct Scope {
 /// What a `Registry` points to. Any thread may use it.
 class RegistryState {
  public:
-  explicit RegistryState(const ConfigData& config);
+  RegistryState(const ConfigData& config, const Folders& of_host);
 
   /// The base settings for an empty name. Throws `invalid_config` for an unknown one.
   const Scope& scope(std::string_view profile) const;

@@ -7,6 +7,7 @@
 #include "config/selector.hpp"
 #include "core/log.hpp"
 #include "core/process.hpp"
+#include "core/text.hpp"
 
 namespace backplane::detail {
 namespace {
@@ -40,11 +41,15 @@ bool is_own_plugin(const fs::path& file) {
          resolved(file.parent_path()) == resolved(own_folder());
 }
 
-std::vector<fs::path> plugin_folders(const Settings& settings) {
+Folders plugin_folders(const Settings& settings, const Folders& of_host) {
   Strings given;
   if (const auto* paths = settings.get<Strings>("plugins.paths")) given = *paths;
   for (const std::string& path : split(environment("BACKPLANE_PLUGIN_PATH").value_or(""), ':')) {
     if (!path.empty()) given.push_back(path);
+  }
+  for (const fs::path& path : of_host) {
+    if (path.empty()) refuse("a folder of plugins cannot be an empty path");
+    given.push_back(path);
   }
   given.push_back(own_folder());
 

@@ -9,13 +9,15 @@
 
 namespace backplane::detail {
 
+using Folders = std::vector<std::filesystem::path>;
+
 /// `backplane/` beside libbackplane.
 const std::filesystem::path& own_folder();
 /// Whether it is the `cpu` or `cuda` plugin that came with this Backplane.
 bool is_own_plugin(const std::filesystem::path& file);
 
-/// The config's folders, then BACKPLANE_PLUGIN_PATH's, then the one beside libbackplane.
-std::vector<std::filesystem::path> plugin_folders(const Settings& settings);
+/// The config's folders, then BACKPLANE_PLUGIN_PATH's, the host's, and the one beside libbackplane.
+Folders plugin_folders(const Settings& settings, const Folders& of_host);
 
 /// The name in `libbackplane_<name>.so`, if the file is called that.
 std::optional<std::string> plugin_name(const std::filesystem::path& file);

@@ -56,8 +56,8 @@ std::string to_string(const Explanation& explanation) {
   return text;
 }
 
-Registry::Registry(const Config& config)
-    : state_(std::make_shared<detail::RegistryState>(*config.data_)) {}
+Registry::Registry(const Config& config, const std::vector<std::filesystem::path>& host_folders)
+    : state_(std::make_shared<detail::RegistryState>(*config.data_, host_folders)) {}
 
 Device Registry::open(std::string_view selector, std::string_view profile) const {
   return Selection(state_, {.selector = selector, .profile = profile}).open();

@@ -22,7 +22,9 @@ Tensor make_tensor(const Stream& stream, const bp::Dims& shape) {
 }
 
 Tensor flat(const Tensor& x) {
-  return x.rank() == 4 ? x.permute({0, 2, 3, 1}).reshape({x.shape()[0], -1}) : x;
+  if (x.rank() != 4) return x;
+  const bp::Dims& shape = x.shape();
+  return x.permute({0, 2, 3, 1}).reshape({shape[0], shape[1] * shape[2] * shape[3]});
 }
 
 Parameter make_parameter(const Stream& stream, const bp::Dims& shape, std::int64_t fan_in) {
@@ -36,10 +38,10 @@ Parameter make_parameter(const Stream& stream, const bp::Dims& shape, std::int64
 
 struct Linear final : Layer {
   Linear(const Stream& stream, const bp::Dims& input, std::int64_t width, Activation then) {
-    const std::int64_t fan_in = input.product() / batch_size;
+    const std::int64_t fan_in = input.product() / input[0];
     parameters = {make_parameter(stream, {fan_in, width}, fan_in),
                   make_parameter(stream, {width}, fan_in)};
-    output = make_tensor(stream, {batch_size, width});
+    output = make_tensor(stream, {input[0], width});
     activation = then;
   }
 
@@ -60,7 +62,7 @@ struct Convolution final : Layer {
     const std::int64_t fan_in = input[1] * 3 * 3;
     parameters = {make_parameter(stream, {channels, input[1], 3, 3}, fan_in),
                   make_parameter(stream, {channels}, fan_in)};
-    output = make_tensor(stream, {batch_size, channels, input[2], input[3]});
+    output = make_tensor(stream, {input[0], channels, input[2], input[3]});
     activation = Activation::relu;
   }
 
@@ -78,7 +80,7 @@ struct Convolution final : Layer {
 
 struct MaxPool final : Layer {
   MaxPool(const Stream& stream, const bp::Dims& input) {
-    output = make_tensor(stream, {batch_size, input[1], input[2] / 2, input[3] / 2});
+    output = make_tensor(stream, {input[0], input[1], input[2] / 2, input[3] / 2});
   }
 
   void forward(const Stream& stream, const Tensor& y, const Tensor& x) override {
@@ -95,20 +97,20 @@ struct MaxPool final : Layer {
 template <class L, class... Arguments>
 void Network::add(Arguments... arguments) {
   const bp::Dims input =
-      layers_.empty() ? bp::Dims{batch_size, 1, side, side} : layers_.back()->output.shape();
+      layers_.empty() ? bp::Dims{batch_, 1, side, side} : layers_.back()->output.shape();
   Layer& layer = *layers_.emplace_back(std::make_unique<L>(stream_, input, arguments...));
   layer.output_gradient = make_tensor(stream_, layer.output.shape());
 }
 
-Network Network::mlp(const Stream& stream) {
-  Network network(stream);
+Network Network::mlp(const Stream& stream, std::int64_t batch) {
+  Network network(stream, batch);
   network.add<Linear>(256, Activation::relu);
   network.add<Linear>(classes, Activation::none);
   return network;
 }
 
-Network Network::cnn(const Stream& stream) {
-  Network network(stream);
+Network Network::cnn(const Stream& stream, std::int64_t batch) {
+  Network network(stream, batch);
   for (const int channels : {16, 32}) {
     network.add<Convolution>(channels);
     network.add<MaxPool>();
@@ -128,10 +130,12 @@ Tensor Network::forward(const Tensor& images) {
   return x;
 }
 
-void Network::train(const Tensor& losses, const Tensor& images, const Tensor& labels) {
+void Network::train(const Tensor& losses, const Tensor& images, const Tensor& labels,
+                    std::int64_t total, const Team& team) {
   const auto batch = [&](const Tensor& full) { return full.slice(0, 0, images.shape()[0]); };
   ops::softmax_cross_entropy(stream_, losses, batch(layers_.back()->output_gradient),
-                             forward(images), labels);
+                             forward(images), labels,
+                             {.gradient_scale = 1 / static_cast<double>(total)});
   for (std::size_t i = layers_.size(); i-- > 0;) {
     Layer& layer = *layers_[i];
     const Tensor dy = batch(layer.output_gradient);
@@ -140,6 +144,7 @@ void Network::train(const Tensor& losses, const Tensor& images, const Tensor& la
     layer.backward(stream_, i > 0 ? batch(layers_[i - 1]->output_gradient) : Tensor(), dy,
                    i > 0 ? batch(layers_[i - 1]->output) : images);
     for (const auto& [value, gradient, velocity] : layer.parameters) {
+      if (team.sum) team.sum(stream_, gradient.memory());
       ops::axpby(stream_, velocity, velocity, gradient, {.alpha = momentum});
       ops::axpby(stream_, value, value, velocity, {.beta = -learning_rate});
     }

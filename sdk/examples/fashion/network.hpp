@@ -4,11 +4,13 @@
 #include <memory>
 #include <vector>
 
+#include "team.hpp"
+
 namespace fashion {
 
 namespace bp = backplane;
 
-inline constexpr std::int64_t batch_size = 64;
+inline constexpr std::int64_t default_batch = 64;
 
 struct Parameter {
   bp::Tensor value, gradient, velocity;
@@ -35,21 +37,24 @@ struct Layer {
 class Network {
  public:
   /// 784-256-10.
-  static Network mlp(const bp::Stream& stream);
+  static Network mlp(const bp::Stream& stream, std::int64_t batch = default_batch);
   /// Twice a 3x3 convolution and a 2x2 max pool, with 16 and 32 channels; then 1568-128-10.
-  static Network cnn(const bp::Stream& stream);
+  static Network cnn(const bp::Stream& stream, std::int64_t batch = default_batch);
 
-  /// The logits of up to `batch_size` images, [N, 1, 28, 28].
+  std::int64_t batch() const { return batch_; }
+  /// The logits of up to `batch` images, [N, 1, 28, 28].
   bp::Tensor forward(const bp::Tensor& images);
-  /// Takes one step, and writes each image's loss.
-  void train(const bp::Tensor& losses, const bp::Tensor& images, const bp::Tensor& labels);
+  /// Takes one step, and writes each image's loss. The whole team has `total` images in it.
+  void train(const bp::Tensor& losses, const bp::Tensor& images, const bp::Tensor& labels,
+             std::int64_t total, const Team& team = {});
 
  private:
-  explicit Network(bp::Stream stream) : stream_(std::move(stream)) {}
+  Network(bp::Stream stream, std::int64_t batch) : stream_(std::move(stream)), batch_(batch) {}
   template <class L, class... Arguments>
   void add(Arguments... arguments);
 
   bp::Stream stream_;
+  std::int64_t batch_;
   std::vector<std::unique_ptr<Layer>> layers_;
 };
 

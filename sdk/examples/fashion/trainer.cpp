@@ -11,9 +11,10 @@ using bp::DType;
 using bp::Tensor;
 
 Trainer::Trainer(const bp::Stream& stream, Network network, const Dataset& train,
-                 const Dataset& test, bool replays)
+                 const Dataset& test, bool replays, Team team)
     : stream_(stream),
       network_(std::move(network)),
+      team_(std::move(team)),
       shuffler_(stream.device().seed()),
       images_(upload_images(train)),
       labels_(stream.empty({std::ssize(train.labels)}, DType::i32)),
@@ -23,9 +24,10 @@ Trainer::Trainer(const bp::Stream& stream, Network network, const Dataset& train
   stream_.upload(labels_, train.labels);
   ops::fill(stream_, brightest_, 255);
   if (replays) {
-    graph_losses_ = stream_.empty({batch_size});
-    graph_rows_ = stream_.empty({batch_size}, DType::i32);
-    graph_ = stream_.record_graph([&] { step(graph_losses_, graph_rows_); });
+    const std::int64_t batch = network_.batch();
+    graph_losses_ = stream_.empty({batch});
+    graph_rows_ = stream_.empty({batch}, DType::i32);
+    graph_ = stream_.record_graph([&] { step(graph_losses_, graph_rows_, batch); });
   }
   stream_.synchronize();
 }
@@ -43,12 +45,12 @@ Tensor Trainer::scaled(const Tensor& pixels) const {
   return result;
 }
 
-void Trainer::step(const Tensor& losses, const Tensor& rows) {
+void Trainer::step(const Tensor& losses, const Tensor& rows, std::int64_t total) {
   const Tensor pixels = stream_.empty({rows.count(), 1, side, side}, DType::u8);
   const Tensor labels = stream_.empty(rows.shape(), DType::i32);
   ops::gather_rows(stream_, pixels, images_, rows);
   ops::gather_rows(stream_, labels, labels_, rows);
-  network_.train(losses, scaled(pixels), labels);
+  network_.train(losses, scaled(pixels), labels, total, team_);
 }
 
 Epoch Trainer::run_epoch(const std::function<void(double)>& on_progress) {
@@ -61,22 +63,27 @@ Epoch Trainer::run_epoch(const std::function<void(double)>& on_progress) {
 
   const Tensor losses = stream_.empty({count});
   stream_.upload(order, shuffled);
+  if (team_.sum) ops::fill(stream_, losses, 0);
 
-  for (std::int64_t begin = 0; begin < count; begin += batch_size) {
-    const std::int64_t end = std::min(begin + batch_size, count);
+  const std::int64_t batch = network_.batch();
+  for (std::int64_t first = 0; first < count; first += batch * team_.size) {
+    const std::int64_t total = std::min(batch * team_.size, count - first);
+    const std::int64_t begin = first + total * team_.rank / team_.size;
+    const std::int64_t end = first + total * (team_.rank + 1) / team_.size;
     const bp::TraceRange range(stream_, "training step");
     const Tensor rows = order.slice(0, begin, end);
     // A graph's addresses and shapes are fixed, and the last batch may be short.
-    if (graph_ && end - begin == batch_size) {
-      stream_.copy(graph_rows_.bytes(), rows.bytes());
+    if (graph_ && total == batch) {
+      stream_.copy(graph_rows_.memory(), rows.memory());
       graph_.replay();
-      stream_.copy(losses.slice(0, begin, end).bytes(), graph_losses_.bytes());
+      stream_.copy(losses.slice(0, begin, end).memory(), graph_losses_.memory());
     } else {
-      step(losses.slice(0, begin, end), rows);
+      step(losses.slice(0, begin, end), rows, total);
     }
-    on_progress(static_cast<double>(end) / static_cast<double>(count));
+    on_progress(static_cast<double>(first + total) / static_cast<double>(count));
   }
 
+  if (team_.sum) team_.sum(stream_, losses.memory());
   const Tensor mean = stream_.empty({});
   ops::mean(stream_, mean, losses);
   const float loss = stream_.download<float>(mean)[0];
@@ -87,8 +94,8 @@ Epoch Trainer::run_epoch(const std::function<void(double)>& on_progress) {
 double Trainer::test_accuracy() {
   const std::int64_t count = std::ssize(test_labels_);
   const Tensor guesses = stream_.empty({count}, DType::i64);
-  for (std::int64_t begin = 0; begin < count; begin += batch_size) {
-    const std::int64_t end = std::min(begin + batch_size, count);
+  for (std::int64_t begin = 0; begin < count; begin += network_.batch()) {
+    const std::int64_t end = std::min(begin + network_.batch(), count);
     const Tensor logits = network_.forward(scaled(test_images_.slice(0, begin, end)));
     ops::argmax(stream_, guesses.slice(0, begin, end), logits, {.axes = {1}});
   }

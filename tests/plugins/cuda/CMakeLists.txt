@@ -18,7 +18,7 @@ add_library(cuda_prebuilt OBJECT prebuilt.cpp ${images})
 set_source_files_properties(prebuilt.cpp PROPERTIES
   OBJECT_DEPENDS "${images}"
   COMPILE_DEFINITIONS BACKPLANE_PREBUILT="${CMAKE_CURRENT_BINARY_DIR}/prebuilt")
-target_link_libraries(cuda_common_tests PUBLIC test_support backplane_cuda_loader fashion)
+target_link_libraries(cuda_common_tests PUBLIC test_support backplane_cuda_loader backplane_fashion_model)
 backplane_compile_quickly(cuda_common_tests)
 set_target_properties(cuda_common_tests PROPERTIES UNITY_BUILD ${BACKPLANE_UNITY_BUILD})
 

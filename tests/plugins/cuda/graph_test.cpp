@@ -12,10 +12,11 @@ class CudaCapturing : public ::testing::Test {
  protected:
   void TearDown() override { EXPECT_THAT(log.lines, Not(Contains(HasSubstr("call by call")))); }
 
-  static void expect_the_same_losses(fashion::Network (*make)(const Stream&), int batches) {
+  static void expect_the_same_losses(fashion::Network (*make)(const Stream&, std::int64_t),
+                                     int batches) {
     fashion::Dataset data;
     std::mt19937 random(1);
-    for (int i = 0; i < batches * fashion::batch_size + 3; ++i) {
+    for (int i = 0; i < batches * fashion::default_batch + 3; ++i) {
       data.labels.push_back(i % 10);
       for (int at = 0; at < 784; ++at)
         data.pixels.push_back(at / 56 == i % 10 ? 255 : random() % 32);
@@ -23,7 +24,7 @@ class CudaCapturing : public ::testing::Test {
     const fashion::Dataset test{{data.pixels.begin(), data.pixels.begin() + 784}, {0}};
     const auto train = [&](bool replays) {
       const Stream stream = cuda_registry().open({.backend = "cuda", .seed = 3}).stream();
-      return fashion::Trainer(stream, make(stream), data, test, replays)
+      return fashion::Trainer(stream, make(stream, fashion::default_batch), data, test, replays)
           .run_epoch([](double) {})
           .loss;
     };
@@ -48,11 +49,11 @@ TEST_F(CudaCapturing, ReplaysCopiesMemsetsAndAModulesLaunches) {
     const Tensor x = stream.empty({2});
     const Tensor y = stream.empty({2});
     stream.upload(x, in);
-    stream.memset(y.bytes(), 0);
+    stream.memset(y.memory(), 0);
     stream.launch(
         device.load_module(CodeFormat::cuda_binary, prebuilt_fatbin).function("prebuilt_axpy"),
         {.threads = {2}}, {updates(y), reads(x), 10.0F, 2});
-    stream.copy(x.bytes(), y.bytes());
+    stream.copy(x.memory(), y.memory());
     ops::add(stream, total, total, x);
     stream.download(out, total);
   });

@@ -218,9 +218,32 @@ TEST(CudaNative, WrapsAHostsStreamAndMemory) {
   EXPECT_ERROR(cuda::wrap(keeper, &on_the_host, 4), invalid_argument, "not device memory");
 }
 
+TEST(CudaNative, AHostsStreamWaitsForOursAndMayThenBeDestroyed) {
+  const cuda::Runtime& runtime = nvidia().runtime;
+  const Stream stream = cuda_registry().open("cuda").stream();
+  const DeviceScope scope(stream.device());
+  const Tensor x = stream.empty({1 << 16});
+  const HostBuffer seen = stream.device().allocate_host(x.memory().size());
+  for (const int round : {1, 2}) {
+    const auto waiter = cuda::make_owned(runtime.cudaStreamDestroy,
+                                         runtime.cudaStreamCreateWithFlags, cudaStreamNonBlocking);
+    stream.enqueue([] { std::this_thread::sleep_for(std::chrono::milliseconds(20)); });
+    ops::fill(stream, x, round);
+    cuda::make_wait(waiter.get(), stream);
+    runtime.cudaMemcpyAsync(seen.data(), stream.address(x, Use::read), seen.size(),
+                            cudaMemcpyDeviceToHost, waiter.get());
+    const auto end = cuda::make_owned(runtime.cudaEventDestroy, runtime.cudaEventCreateWithFlags,
+                                      cudaEventDisableTiming);
+    runtime.cudaEventRecord(end.get(), waiter.get());
+    runtime.cudaEventSynchronize(end.get());
+    EXPECT_THAT(seen.as<float>(), Each(round));
+  }
+}
+
 TEST(CudaNative, IsRefusedOnOtherBackends) {
   const Device cpu = cuda_registry().open("cpu");
   EXPECT_ERROR(cuda::cublas(cpu.stream()), unsupported, "cpu:0 is not a CUDA device");
+  EXPECT_ERROR(cuda::make_wait(nullptr, cpu.stream()), unsupported, "not a CUDA device");
 }
 
 TEST(CudaTraining, LossesMatchTheCpusForOneSeed) {
@@ -233,7 +256,7 @@ TEST(CudaTraining, LossesMatchTheCpusForOneSeed) {
     ops::random_uniform(stream, labels, {.high = 10});
     const Tensor losses = stream.empty({5, 16});
     for (int step = 0; step < 5; ++step)
-      network.train(losses.slice(0, step, step + 1).reshape({16}), images, labels);
+      network.train(losses.slice(0, step, step + 1).reshape({16}), images, labels, labels.count());
     return stream.download<float>(losses);
   };
   const std::vector<float> expected = train("cpu");

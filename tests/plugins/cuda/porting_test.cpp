@@ -58,13 +58,13 @@ TEST_F(PortingCuda, Dragon) {
   const Tensor kept = stream.empty({2});
   const Tensor scratch(stream.workspace(8), {2}, DType::f32);
   ops::fill(stream, scratch, 3);
-  stream.copy(kept.bytes(), scratch.bytes());
+  stream.copy(kept.memory(), scratch.memory());
   stream.memset(stream.workspace(4 << 20), 0);
   EXPECT_ERROR(stream.allocate(std::uint64_t{2} << 30), out_of_memory, "cuda:1");
 
   const Tensor there = other.stream().empty({2});
   const HostBuffer pinned = other.allocate_host(8);
-  stream.copy(there.bytes(), kept.bytes());
+  stream.copy(there.memory(), kept.memory());
   other.stream().download(pinned, there);
   other.synchronize();
   EXPECT_THAT(pinned.as<float>(), ElementsAre(3, 3));
@@ -178,7 +178,7 @@ TEST_F(PortingCuda, Carma) {
       all[0].load_module(CodeFormat::cuda_binary, prebuilt_fatbin).function("prebuilt_axpy"),
       {.threads = {2}}, {updates(sum), reinterpret_cast<std::uintptr_t>(peers_memory), 1.0F, 2});
   const Tensor far = all[2].stream().empty({2});
-  all[0].stream().copy(far.bytes(), sum.bytes());
+  all[0].stream().copy(far.memory(), sum.memory());
   EXPECT_THAT(all[2].stream().download<float>(far), ElementsAre(11, 22));
 
   EXPECT_EQ(registry.open_all("cuda:1").size(), 1U);

@@ -22,7 +22,7 @@ struct Doubler {
   Tensor y = stream.empty({2, 2});
   Graph graph = stream.record_graph([this] {
     ops::matmul(stream, y, x, x);
-    stream.copy(x.bytes(), y.bytes());
+    stream.copy(x.memory(), y.memory());
     ops::neg(stream, y, y);
   });
 };

@@ -96,55 +96,55 @@ class Table {
   }
 
   void add_queues() {
-    if constexpr (BACKPLANE_OVERRIDES(queue_create)) {
+    if constexpr (BACKPLANE_DETAIL_OVERRIDES(queue_create)) {
       table_.queue_create = [](bp_context context, bp_queue* queue, bp_error* error) {
         return guarded(error, [&] { *queue = self(context).queue_create(); });
       };
     }
-    if constexpr (BACKPLANE_OVERRIDES(queue_destroy)) {
+    if constexpr (BACKPLANE_DETAIL_OVERRIDES(queue_destroy)) {
       table_.queue_destroy = [](bp_context context, bp_queue queue) {
         self(context).queue_destroy(queue);
       };
     }
-    if constexpr (BACKPLANE_OVERRIDES(queue_wait)) {
+    if constexpr (BACKPLANE_DETAIL_OVERRIDES(queue_wait)) {
       table_.queue_wait = [](bp_context context, bp_queue queue, bp_fence fence, bp_error* error) {
         return guarded(error, [&] { self(context).queue_wait(queue, fence); });
       };
     }
-    if constexpr (BACKPLANE_OVERRIDES(queue_import)) {
+    if constexpr (BACKPLANE_DETAIL_OVERRIDES(queue_import)) {
       table_.queue_import = [](bp_context context, void* native, bp_queue* queue, bp_error* error) {
         return guarded(error, [&] { *queue = self(context).queue_import(native); });
       };
     }
-    if constexpr (BACKPLANE_OVERRIDES(fence_create)) {
+    if constexpr (BACKPLANE_DETAIL_OVERRIDES(fence_create)) {
       table_.fence_create = [](bp_context context, std::int32_t timed, bp_fence* fence,
                                bp_error* error) {
         return guarded(error, [&] { *fence = self(context).fence_create(timed != 0); });
       };
     }
-    if constexpr (BACKPLANE_OVERRIDES(fence_destroy)) {
+    if constexpr (BACKPLANE_DETAIL_OVERRIDES(fence_destroy)) {
       table_.fence_destroy = [](bp_context context, bp_fence fence) {
         self(context).fence_destroy(fence);
       };
     }
-    if constexpr (BACKPLANE_OVERRIDES(fence_record)) {
+    if constexpr (BACKPLANE_DETAIL_OVERRIDES(fence_record)) {
       table_.fence_record = [](bp_context context, bp_queue queue, bp_fence fence,
                                bp_error* error) {
         return guarded(error, [&] { self(context).fence_record(queue, fence); });
       };
     }
-    if constexpr (BACKPLANE_OVERRIDES(fence_query)) {
+    if constexpr (BACKPLANE_DETAIL_OVERRIDES(fence_query)) {
       table_.fence_query = [](bp_context context, bp_fence fence, std::int32_t* passed,
                               bp_error* error) {
         return guarded(error, [&] { *passed = self(context).fence_query(fence) ? 1 : 0; });
       };
     }
-    if constexpr (BACKPLANE_OVERRIDES(fence_wait)) {
+    if constexpr (BACKPLANE_DETAIL_OVERRIDES(fence_wait)) {
       table_.fence_wait = [](bp_context context, bp_fence fence, bp_error* error) {
         return guarded(error, [&] { self(context).fence_wait(fence); });
       };
     }
-    if constexpr (BACKPLANE_OVERRIDES(fence_elapsed)) {
+    if constexpr (BACKPLANE_DETAIL_OVERRIDES(fence_elapsed)) {
       table_.fence_elapsed = [](bp_context context, bp_fence from, bp_fence to, double* seconds,
                                 bp_error* error) {
         return guarded(error, [&] { *seconds = self(context).fence_elapsed(from, to); });
@@ -153,24 +153,24 @@ class Table {
   }
 
   void add_memory() {
-    if constexpr (BACKPLANE_OVERRIDES(memset)) {
+    if constexpr (BACKPLANE_DETAIL_OVERRIDES(memset)) {
       table_.memset = [](bp_context context, bp_queue queue, bp_address dst, std::uint8_t value,
                          std::uint64_t bytes, bp_error* error) {
         return guarded(error, [&] { self(context).memset(queue, dst, value, bytes); });
       };
     }
-    if constexpr (BACKPLANE_OVERRIDES(host_allocate)) {
+    if constexpr (BACKPLANE_DETAIL_OVERRIDES(host_allocate)) {
       table_.host_allocate = [](bp_context context, std::uint64_t bytes, void** memory,
                                 bp_error* error) {
         return guarded(error, [&] { *memory = self(context).host_allocate(bytes); });
       };
     }
-    if constexpr (BACKPLANE_OVERRIDES(host_deallocate)) {
+    if constexpr (BACKPLANE_DETAIL_OVERRIDES(host_deallocate)) {
       table_.host_deallocate = [](bp_context context, void* memory) {
         self(context).host_deallocate(memory);
       };
     }
-    if constexpr (BACKPLANE_OVERRIDES(memory_info)) {
+    if constexpr (BACKPLANE_DETAIL_OVERRIDES(memory_info)) {
       table_.memory_info = [](bp_context context, std::uint64_t* free_bytes,
                               std::uint64_t* total_bytes, bp_error* error) {
         return guarded(error, [&] {
@@ -180,7 +180,7 @@ class Table {
         });
       };
     }
-    if constexpr (BACKPLANE_OVERRIDES(copy_peer)) {
+    if constexpr (BACKPLANE_DETAIL_OVERRIDES(copy_peer)) {
       table_.copy_peer = [](bp_context context, bp_queue queue, bp_context dst_context,
                             bp_address dst, bp_context src_context, bp_address src,
                             std::uint64_t bytes, bp_error* error) {
@@ -189,13 +189,13 @@ class Table {
         });
       };
     }
-    if constexpr (BACKPLANE_OVERRIDES(peer_enable)) {
+    if constexpr (BACKPLANE_DETAIL_OVERRIDES(peer_enable)) {
       table_.peer_enable = [](bp_context context, bp_context peer, std::int32_t* enabled,
                               bp_error* error) {
         return guarded(error, [&] { *enabled = self(context).peer_enable(self(peer)) ? 1 : 0; });
       };
     }
-    if constexpr (BACKPLANE_OVERRIDES(memory_import)) {
+    if constexpr (BACKPLANE_DETAIL_OVERRIDES(memory_import)) {
       table_.memory_import = [](bp_context context, void* native, std::uint64_t bytes,
                                 bp_address* address, bp_error* error) {
         return guarded(error, [&] { *address = self(context).memory_import(native, bytes); });
@@ -204,7 +204,7 @@ class Table {
   }
 
   void add_ops() {
-    if constexpr (BACKPLANE_OVERRIDES(prepare)) {
+    if constexpr (BACKPLANE_DETAIL_OVERRIDES(prepare)) {
       table_.prepare = [](bp_context context, const bp_op* op, bp_kernel* kernel,
                           std::uint64_t* scratch_bytes, bp_error* error) {
         return guarded(error, [&] {
@@ -233,7 +233,7 @@ class Table {
       const void* standard = Extensions<T>::find(name);
       return standard != nullptr ? standard : self(context).extension(name);
     };
-    if constexpr (BACKPLANE_OVERRIDES(thread_idle)) {
+    if constexpr (BACKPLANE_DETAIL_OVERRIDES(thread_idle)) {
       table_.thread_idle = [](bp_context context) { self(context).thread_idle(); };
     }
   }

@@ -7,7 +7,7 @@
 #include <type_traits>
 
 /// Whether `T` overrides a member: if it does not, the pointer is one to a member of the base.
-#define BACKPLANE_OVERRIDES(member) \
+#define BACKPLANE_DETAIL_OVERRIDES(member) \
   (!std::is_same_v<decltype(&T::member), decltype(&::backplane::sdk::Context::member)>)
 
 namespace backplane::sdk::detail {
@@ -19,18 +19,18 @@ class Extensions {
   static const void* find(std::string_view name) {
     if (has_modules && name == BP_MODULES_EXTENSION) return &modules;
     if (has_captures && name == BP_CAPTURE_EXTENSION) return &captures;
-    if (BACKPLANE_OVERRIDES(parallel_for) && name == BP_PARALLEL_EXTENSION) return &parallel;
+    if (BACKPLANE_DETAIL_OVERRIDES(parallel_for) && name == BP_PARALLEL_EXTENSION) return &parallel;
     return has_current && name == BP_CURRENT_EXTENSION ? &current : nullptr;
   }
 
  private:
   static T& self(bp_context context) { return *reinterpret_cast<T*>(context); }
 
-  static constexpr bool has_modules = BACKPLANE_OVERRIDES(module_load);
-  static_assert(has_modules == BACKPLANE_OVERRIDES(module_unload) &&
-                    has_modules == BACKPLANE_OVERRIDES(function_find) &&
-                    has_modules == BACKPLANE_OVERRIDES(function_check) &&
-                    has_modules == BACKPLANE_OVERRIDES(function_launch),
+  static constexpr bool has_modules = BACKPLANE_DETAIL_OVERRIDES(module_load);
+  static_assert(has_modules == BACKPLANE_DETAIL_OVERRIDES(module_unload) &&
+                    has_modules == BACKPLANE_DETAIL_OVERRIDES(function_find) &&
+                    has_modules == BACKPLANE_DETAIL_OVERRIDES(function_check) &&
+                    has_modules == BACKPLANE_DETAIL_OVERRIDES(function_launch),
                 "override all five calls of modules, or none");
   static constexpr bp_modules modules{
       sizeof(bp_modules),
@@ -50,10 +50,10 @@ class Extensions {
         return guarded(error, [&] { self(context).function_launch(queue, function, *call); });
       }};
 
-  static constexpr bool has_captures = BACKPLANE_OVERRIDES(capture_begin);
-  static_assert(has_captures == BACKPLANE_OVERRIDES(capture_end) &&
-                    has_captures == BACKPLANE_OVERRIDES(capture_launch) &&
-                    has_captures == BACKPLANE_OVERRIDES(capture_release),
+  static constexpr bool has_captures = BACKPLANE_DETAIL_OVERRIDES(capture_begin);
+  static_assert(has_captures == BACKPLANE_DETAIL_OVERRIDES(capture_end) &&
+                    has_captures == BACKPLANE_DETAIL_OVERRIDES(capture_launch) &&
+                    has_captures == BACKPLANE_DETAIL_OVERRIDES(capture_release),
                 "override all four calls of capture, or none");
   static constexpr bp_captures captures{
       sizeof(bp_captures),
@@ -74,9 +74,9 @@ class Extensions {
         return guarded(error, [&] { self(context).parallel_for(count, body, user); });
       }};
 
-  static constexpr bool has_current = BACKPLANE_OVERRIDES(current_enter);
-  static_assert(has_current == BACKPLANE_OVERRIDES(current_leave) &&
-                    has_current == BACKPLANE_OVERRIDES(is_current),
+  static constexpr bool has_current = BACKPLANE_DETAIL_OVERRIDES(current_enter);
+  static_assert(has_current == BACKPLANE_DETAIL_OVERRIDES(current_leave) &&
+                    has_current == BACKPLANE_DETAIL_OVERRIDES(is_current),
                 "override all three calls of the current device, or none");
   static constexpr bp_current current{
       sizeof(bp_current),
