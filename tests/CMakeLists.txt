@@ -34,6 +34,8 @@ function(add_python_test file)
   set_tests_properties(${name} PROPERTIES TIMEOUT 400 PROCESSORS 2)
 endfunction()
 
+add_subdirectory(abi)
+add_python_test(abi/abi_test.py)
 add_python_test(framework/relocation_test.py)
 add_python_test(sdk/check_test.py)
 add_python_test(sdk/cli_test.py)
