@@ -2,7 +2,7 @@
 # Installs what is missing of the packages that Backplane is built with. Where there is no apt, it
 # prints what to install.
 #
-# Usage: sdk/dependencies.sh [tests] [lint] [fuzz]
+# Usage: sdk/dependencies.sh [tests] [python] [docs] [lint] [fuzz]
 set -euo pipefail
 
 packages=(g++ cmake ninja-build ccache libboost-dev libspdlog-dev libtomlplusplus-dev libcli11-dev
@@ -11,10 +11,12 @@ for group in "$@"; do
   case $group in
     tests) packages+=(libgtest-dev libgmock-dev libbenchmark-dev libboost-context-dev pocl-opencl-icd clang python3 xz-utils
       libopenmpi-dev openmpi-bin pkg-config dpkg-dev file git) ;;
+    python) packages+=(python3-dev python3-venv) ;;
+    docs) packages+=(doxygen) ;;
     lint) packages+=(clang-tidy shellcheck python3-venv git) ;;
     fuzz) packages+=(libclang-rt-dev) ;;
     *)
-      echo "usage: $0 [tests] [lint] [fuzz]" >&2
+      echo "usage: $0 [tests] [python] [docs] [lint] [fuzz]" >&2
       exit 2
       ;;
   esac

@@ -1,0 +1,71 @@
+/// Tensors with their views, and pinned host arrays.
+#include "interpreter.hpp"
+#include "values.hpp"
+
+namespace backplane::python {
+namespace {
+
+std::string describe(const Layout& layout) {
+  return std::string(to_string(layout.dtype)) + to_string(layout.shape);
+}
+
+template <Tensor (Tensor::*make)(const Dims&) const>
+View view_by(const View& self, const Numbers& numbers) {
+  return {(self.tensor.*make)(to_dims(numbers)), self.read_only};
+}
+
+}  // namespace
+
+Pinned::Pinned(const Device& device, const Dims& shape, DType dtype) {
+  auto bytes = static_cast<std::int64_t>(size_of(dtype));
+  for (const std::int64_t size : shape) {
+    if (size < 0) refuse("the shape " + to_string(shape) + " has a negative size");
+    if (size > 0 && __builtin_mul_overflow(bytes, size, &bytes))
+      refuse("the size of the shape " + to_string(shape) + " does not fit in 64 bits");
+  }
+  layout = {dtype, shape, dense_strides(shape)};
+  buffer = unlocking(&Device::allocate_host)(device, layout.extent());
+}
+
+std::pair<nb::class_<View>, nb::class_<Pinned>> bind_tensors(nb::module_& module) {
+  nb::class_<View> tensor(module, "Tensor", "A strided view of device memory. No view copies.");
+  tensor.def_prop_ro("device", [](const View& self) { return self.tensor.device(); })
+      .def_prop_ro("dtype", [](const View& self) { return to_string(self.tensor.dtype()); })
+      .def_prop_ro("shape", [](const View& self) { return to_tuple(self.tensor.shape()); })
+      .def_prop_ro(
+          "strides", [](const View& self) { return to_tuple(self.tensor.strides()); },
+          "In elements.")
+      .def_prop_ro("rank", [](const View& self) { return self.tensor.rank(); })
+      .def_prop_ro("count", [](const View& self) { return self.tensor.count(); })
+      .def_prop_ro("is_dense", [](const View& self) { return self.tensor.is_dense(); })
+      .def_ro("read_only", &View::read_only)
+      .def(
+          "slice",
+          [](const View& self, int axis, std::int64_t begin, std::int64_t end, std::int64_t step) {
+            return View{self.tensor.slice(axis, begin, end, step), self.read_only};
+          },
+          "axis"_a, "begin"_a, "end"_a, "step"_a = 1, "Bounds outside the axis are an error.")
+      .def(
+          "transpose",
+          [](const View& self, int first, int second) {
+            return View{self.tensor.transpose(first, second), self.read_only};
+          },
+          "first"_a = -2, "second"_a = -1, "Swaps two axes.")
+      .def("permute", view_by<&Tensor::permute>, "axes"_a)
+      .def("reshape", view_by<&Tensor::reshape>, "shape"_a, "One size may be -1.")
+      .def("broadcast", view_by<&Tensor::broadcast>, "shape"_a)
+      .def("__repr__", [](const View& self) {
+        return "<Tensor " + describe(self.tensor.layout()) + " on " + self.tensor.device().id() +
+               ">";
+      });
+
+  nb::class_<Pinned> pinned(module, "HostBuffer",
+                            "A dense host array that its device's streams copy asynchronously.");
+  pinned.def_prop_ro("dtype", [](const Pinned& self) { return to_string(self.layout.dtype); })
+      .def_prop_ro("shape", [](const Pinned& self) { return to_tuple(self.layout.shape); })
+      .def("__repr__",
+           [](const Pinned& self) { return "<HostBuffer " + describe(self.layout) + ">"; });
+  return {tensor, pinned};
+}
+
+}  // namespace backplane::python

@@ -1,0 +1,59 @@
+#include "values.hpp"
+
+namespace backplane::python {
+namespace {
+
+constexpr std::array all_dtypes{DType::f16, DType::bf16, DType::f32, DType::f64,    DType::i8,
+                                DType::u8,  DType::i32,  DType::i64, DType::boolean};
+
+}  // namespace
+
+std::vector<std::int64_t> to_list(const Numbers& numbers) {
+  if (const auto* one = std::get_if<std::int64_t>(&numbers)) return {*one};
+  return std::get<1>(numbers);
+}
+
+Dims to_dims(const Numbers& numbers) {
+  if (const auto* one = std::get_if<std::int64_t>(&numbers)) return {*one};
+  return Dims(std::get<1>(numbers));
+}
+
+Shape to_tuple(const Dims& dims) {
+  nb::list list;
+  for (const std::int64_t number : dims) list.append(number);
+  return nb::borrow<Shape>(nb::tuple(list));
+}
+
+std::size_t position_of(std::string_view name, std::span<const std::string_view> names,
+                        const char* what) {
+  const auto found = std::find(names.begin(), names.end(), name);
+  if (found != names.end()) return static_cast<std::size_t>(found - names.begin());
+  std::string message = nb::repr(nb::cast(name)).c_str() + std::string(" is no ") + what + "; use";
+  for (const std::string_view& known : names)
+    message.append(&known == names.data() ? " " : ", ").append(known);
+  refuse(message);
+}
+
+DType to_dtype(std::string_view name) {
+  std::array<std::string_view, all_dtypes.size()> names;
+  std::transform(all_dtypes.begin(), all_dtypes.end(), names.begin(),
+                 [](DType dtype) { return to_string(dtype); });
+  return all_dtypes[position_of(name, names, "dtype")];
+}
+
+DType to_dtype(nb::dlpack::dtype dtype) {
+  for (const DType known : all_dtypes) {
+    if (to_dlpack(known) == dtype) return known;
+  }
+  const std::string message = "the array's dtype (DLPack's code " + std::to_string(dtype.code) +
+                              ", of " + std::to_string(dtype.bits) +
+                              " bits) is none of f16, bf16, f32, f64, i8, u8, i32, i64, bool";
+  throw nb::buffer_error(message.c_str());
+}
+
+nb::dlpack::dtype to_dlpack(DType dtype) {
+  const auto value = static_cast<unsigned>(dtype);
+  return {static_cast<std::uint8_t>(value >> 8), static_cast<std::uint8_t>(value & 255), 1};
+}
+
+}  // namespace backplane::python

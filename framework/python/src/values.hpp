@@ -1,0 +1,56 @@
+/// Shapes, dtypes and numbers, as Python spells them.
+#pragma once
+
+#include <nanobind/ndarray.h>
+
+#include "bindings.hpp"
+
+namespace backplane::python {
+
+/// One number stands for a list of one.
+using Numbers = std::variant<std::int64_t, std::vector<std::int64_t>>;
+using Shape = nb::typed<nb::tuple, int, nb::ellipsis>;
+
+std::vector<std::int64_t> to_list(const Numbers& numbers);
+Dims to_dims(const Numbers& numbers);
+Shape to_tuple(const Dims& dims);
+
+/// The position of `name` among `names`. `what` is for the error.
+std::size_t position_of(std::string_view name, std::span<const std::string_view> names,
+                        const char* what);
+
+DType to_dtype(std::string_view name);
+/// Throws `BufferError` for one that Backplane does not have.
+DType to_dtype(nb::dlpack::dtype dtype);
+nb::dlpack::dtype to_dlpack(DType dtype);
+
+template <class Array>
+Dims shape_of(const Array& array) {
+  return Dims(std::span(array.shape_ptr(), array.ndim()));
+}
+
+/// An int stays exact, and any other real number becomes an f64.
+struct Number {
+  ops::Scalar scalar{0};
+};
+
+}  // namespace backplane::python
+
+template <>
+struct nanobind::detail::type_caster<backplane::python::Number> {
+  NB_TYPE_CASTER(backplane::python::Number, const_name("float"))
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    return (PyIndex_Check(source.ptr()) != 0 &&
+            (take<std::int64_t>(source) || take<std::uint64_t>(source))) ||
+           take<double>(source);
+  }
+
+  template <class T>
+  bool take(handle source) noexcept {
+    T number{};
+    if (!try_cast(source, number)) return false;
+    value.scalar = number;
+    return true;
+  }
+};

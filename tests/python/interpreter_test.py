@@ -1,0 +1,107 @@
+"""The GIL, Ctrl-C, exit and fork."""
+
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+WAITS = {
+    "stream": lambda stream, x: stream.synchronize(),
+    "device": lambda stream, x: stream.device.synchronize(),
+    "event": lambda stream, x: stream.record().wait(),
+    "limited": lambda stream, x: stream.record().wait_for(50),
+    "timing": lambda stream, x: stream.record(timing=True).seconds_since(
+        stream.record(timing=True)
+    ),
+    "download": lambda stream, x: stream.download(x),
+    "export": lambda stream, x: np.from_dlpack(x),
+}
+
+
+@pytest.mark.parametrize("wait", WAITS.values(), ids=WAITS)
+def test_ctrl_c_ends_a_wait_and_the_stream_goes_on(stream, held, wait):
+    x = stream.empty(2)
+    with held(stream):
+        stream.upload(x, np.ones(2, np.float32))
+        # The timer's thread runs only if the wait has let go of the GIL.
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            wait(stream, x)
+        assert not stream.is_idle()
+    assert stream.download(x).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("wait", WAITS.values(), ids=WAITS)
+def test_a_wait_on_another_thread_releases_the_gil(stream, held, wait):
+    x, ended = stream.empty(2), []
+    with held(stream):
+        waiter = threading.Thread(target=lambda: ended.append(wait(stream, x)))
+        waiter.start()
+        waiter.join(0.05)
+        assert not ended
+    waiter.join(50)
+    assert len(ended) == 1
+
+
+def test_the_exit_waits_for_tasks_that_are_queued_or_replayed(script):
+    code = """
+        import time
+        first, second = (bp.open("cpu").stream() for _ in range(2))
+        first.enqueue(lambda: (time.sleep(0.2), print("queued")))
+        graph = second.record_graph(
+            lambda: second.enqueue(lambda: (time.sleep(0.5), print("replayed"))))
+        graph.replay()
+    """
+    result = script(code)
+    assert (sorted(result.stdout.split()), result.stderr) == (["queued", "replayed"], "")
+
+
+def test_the_exit_is_clean_with_a_busy_daemon_and_shared_arrays(script):
+    code = """
+        import numpy, threading, time
+        stream = bp.open("cpu").stream(1)
+        def spin():
+            while True:
+                x = stream.from_dlpack(numpy.ones(9))
+                bp.ops.exp(stream, x, x)
+                stream.synchronize()
+        threading.Thread(target=spin, daemon=True).start()
+        kept = numpy.from_dlpack(stream.empty(3))
+        time.sleep(0.05)
+    """
+    for _ in range(5):
+        assert script(code).stderr == ""
+
+
+def test_ctrl_c_ends_an_exit_that_a_task_holds_up(script):
+    code = """
+        import signal, time
+        def stuck():
+            time.sleep(0.3)
+            signal.raise_signal(signal.SIGINT)
+            while True:
+                time.sleep(0.001)
+        stream = bp.open("cpu").stream()
+        stream.enqueue(stuck)
+    """
+    assert "KeyboardInterrupt" in script(code).stderr
+
+
+def test_a_forked_child_is_told_and_can_start_anew(script):
+    code = """
+        import os, sys, threading, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        stream, gate = bp.open("cpu").stream(), threading.Event()
+        stream.enqueue(gate.wait)
+        if os.fork() == 0:
+            try:
+                stream.empty(1)
+            except bp.Error as error:
+                print(error.code, bp.open("cpu").stream().empty(1).shape)
+            sys.exit()
+        status = os.wait()[1]
+        gate.set()
+        sys.exit(status != 0)
+    """
+    assert script(code).stdout == "forked (1,)\n"
