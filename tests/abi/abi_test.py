@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import unittest
 
 from programs import BUILD, SOURCE, ProgramTest
 
@@ -54,6 +55,7 @@ class AbiTest(ProgramTest):
         self.assertGreater(len(defined), 70)
         self.assertEqual(set(defined) - set(checked), {"DTypeOf", "Handle"})  # Templates.
 
+    @unittest.skipIf(os.environ["BACKPLANE_SANITIZE"], "it only compiles")
     def test_the_layout_checks_refuse_a_break_and_allow_growth(self):
         changes = [
             ("abi.h", "  bp_address scratch;", "  int32_t early; bp_address scratch;", 1),

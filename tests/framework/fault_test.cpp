@@ -269,8 +269,8 @@ TEST_P(Faults, ALossInMidRunEndsEveryThreadAndSparesAnotherDevice) {
 }
 
 const bp_backend& flawed_table() {
-  static const bp_backend& table = conformance::load_table(test_plugin("flawed"));
-  return table;
+  static const bp_backend* const table = &conformance::load_table(test_plugin("flawed"));
+  return *table;
 }
 
 const bp_backend& minimal_table() { return sdk::backend_table<MinimalBackend>("minimal"); }

@@ -246,7 +246,7 @@ TEST(Validation, IsOffUnlessTheConfigOrItsVariableAsks) {
   };
   EXPECT_FALSE(is_on(""));
   EXPECT_TRUE(is_on("validate = true"));
-  EXPECT_ERROR(is_on("validate = 1"), invalid_config, "config:1:1", "true or false");
+  EXPECT_ERROR((void)is_on("validate = 1"), invalid_config, "config:1:1", "true or false");
   for (const auto& [value, expected] : {std::pair{"1", true}, {" True", true}, {"0", false}}) {
     const Variable variable("BACKPLANE_VALIDATE", value);
     EXPECT_EQ(static_cast<bool>(is_on(expected ? "validate = false" : "validate = true")),
@@ -254,7 +254,7 @@ TEST(Validation, IsOffUnlessTheConfigOrItsVariableAsks) {
     EXPECT_THAT(to_string(Registry().explain("cpu")), HasSubstr("(BACKPLANE_VALIDATE)"));
   }
   const Variable variable("BACKPLANE_VALIDATE", "maybe");
-  EXPECT_ERROR(is_on(""), invalid_config, "BACKPLANE_VALIDATE", "maybe");
+  EXPECT_ERROR((void)is_on(""), invalid_config, "BACKPLANE_VALIDATE", "maybe");
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ command -v ccache >/dev/null && options+=(-Ccmake.define.CMAKE_CXX_COMPILER_LAUN
 "$venv/bin/pip" uninstall -q -y backplane-runtime 2>/dev/null
 "$venv/bin/pip" install -q "$work"/*.whl
 
-# The source makes sense only beside the stubs, which the build generates.
+# The source makes sense only beside the generated stubs, in which os.PathLike has no parameter.
 python3 -m zipfile -e "$work"/*.whl "$work/unpacked"
 "$venv/bin/mypy" --strict --allow-any-generics --cache-dir build-python/mypy "$work/unpacked/backplane"
 "$venv/bin/pytest" -q -o cache_dir=build-python/pytest tests/python "$@"

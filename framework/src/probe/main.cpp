@@ -57,7 +57,8 @@ struct Output {
     static_cast<void>(std::signal(number, SIG_DFL));
   set_log_level(LogLevel::off);
 
-  const Plugin& plugin = Plugin::load(words[1]);
+  const std::filesystem::path file = words[1];
+  const Plugin& plugin = Plugin::load(file);
   plugin.fault.copy(progress.fault.data(), progress.fault.size() - 1);
   if (plugin.fault.empty() && words[3] == "list") {
     progress.stage = Progress::Stage::listing;

@@ -28,10 +28,11 @@ static bp_code fail(bp_error* error, bp_code code, const char* message) {
   return code;
 }
 
+#define MEMORY ((uint64_t)1 << 30)
 #define MAKE(result, bytes)                                                       \
   do {                                                                            \
     void* made = NULL;                                                            \
-    if (posix_memalign(&made, 64, bytes) != 0)                                    \
+    if ((bytes) > MEMORY || posix_memalign(&made, 64, bytes) != 0)                \
       return fail(error, BP_OUT_OF_MEMORY, "the frozen device is out of memory"); \
     *(result) = made;                                                             \
   } while (0)
@@ -48,7 +49,7 @@ static bp_code list_devices(const bp_settings* settings, bp_device_sink sink, vo
                                .kind = BP_KIND_ACCELERATOR,
                                .flags = BP_DEVICE_SIMULATED | BP_DEVICE_SPLITS_BLOCKS,
                                .queue_count = 64,
-                               .memory_total = (uint64_t)1 << 30,
+                               .memory_total = MEMORY,
                                .alignment = 64,
                                .properties = &property,
                                .property_count = 1};

@@ -9,6 +9,12 @@
 #include <string.h>
 #include <unistd.h>
 
+/* ThreadSanitizer changes the status of a process that exits inside dlopen. */
+#ifdef __SANITIZE_THREAD__
+#include <sys/syscall.h>
+#define exit(status) syscall(SYS_exit_group, status)
+#endif
+
 #define NEVER_CALLED(slot) (__typeof__(slot))(void (*)(void))abort
 
 static char name[64];
