@@ -8,6 +8,7 @@ find_package(nanobind REQUIRED CONFIG)
 nanobind_add_module(_core STABLE_ABI NB_DOMAIN backplane NB_SUPPRESS_WARNINGS
   src/device.cpp
   src/dlpack.cpp
+  src/graph.cpp
   src/interpreter.cpp
   src/module.cpp
   src/ops.cpp

@@ -264,6 +264,17 @@ TEST(Allocator, StaysNearThePeakAndSettlesWhenAHostTurnsFromSizeToSize) {
   EXPECT_LE(stats.peak_reserved, stats.peak_live * 6 / 5);
 }
 
+TEST(Memory, IsWritableUnlessAConstantHasAPartOfIt) {
+  const Stream stream = open("cpu").stream();
+  const Tensor x = upload(stream, {1, 2, 3, 4});
+  Tensor constant = stream.constant(x.slice(0, 1, 2));
+  EXPECT_FALSE(x.memory().is_writable());
+  EXPECT_TRUE(x.slice(0, 2, 4).memory().is_writable());
+  constant = {};
+  EXPECT_TRUE(x.memory().is_writable());
+  EXPECT_TRUE(stream.allocate(0).is_writable());
+}
+
 TEST(Memory, KnowsWhichStreamsMayStillUseIt) {
   const Device device = open("cpu");
   const Stream first = device.stream(1), second = device.stream(2), idle = device.stream(3);
@@ -271,10 +282,8 @@ TEST(Memory, KnowsWhichStreamsMayStillUseIt) {
   const Buffer buffer = first.allocate(8);
   const HostBuffer host = device.allocate_host(8);
   EXPECT_THAT(buffer.streams(), ElementsAre(first));
-  EXPECT_THAT(host.streams(), IsEmpty());
   second.upload(buffer, host);
   EXPECT_THAT(buffer.slice(0, 4).streams(), ElementsAre(first, second));
-  EXPECT_THAT(host.streams(), ElementsAre(second));
   EXPECT_THAT(first.allocate(0).streams(), IsEmpty());
 }
 

@@ -75,7 +75,9 @@ def test_an_export_raises_the_failure_of_the_tensors_work(stream):
 def test_read_only_memory_stays_so(stream):
     array = np.ones((2, 2), np.float32)
     array.flags.writeable = False
-    constant = stream.constant(stream.from_dlpack(array.copy()))
+    source = stream.from_dlpack(array.copy())
+    constant = stream.constant(source)
+    assert not np.asarray(source).flags.writeable
     for x in (stream.from_dlpack(array), constant):
         assert not np.from_dlpack(x.transpose()).flags.writeable
         for write, arguments in [

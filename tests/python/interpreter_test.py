@@ -1,6 +1,8 @@
 """The GIL, Ctrl-C, exit and fork."""
 
 import signal
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -55,6 +57,29 @@ def test_the_exit_waits_for_tasks_that_are_queued_or_replayed(script):
     """
     result = script(code)
     assert (sorted(result.stdout.split()), result.stderr) == (["queued", "replayed"], "")
+
+
+def test_tasks_end_before_exit_handlers_and_before_a_worker_process_does(script):
+    code = """
+        import atexit, multiprocessing, time
+        def queue(word):
+            bp.open("cpu").stream().enqueue(lambda: (time.sleep(0.2), print(word, flush=True)))
+        worker = multiprocessing.get_context("fork").Process(target=queue, args=["worker"])
+        worker.start()
+        worker.join()
+        atexit.register(queue, "late")
+        atexit.register(print, "handler")
+        queue("task")
+    """
+    assert script(code).stdout.split() == ["worker", "task", "handler", "late"]
+
+
+def test_an_exit_handler_from_before_the_import_can_use_tasks():
+    code = (
+        "import atexit; atexit.register(lambda: (s.enqueue(lambda: print(1)), s.synchronize()));"
+        "import backplane; s = backplane.open('cpu').stream()"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"1\n"
 
 
 def test_the_exit_is_clean_with_a_busy_daemon_and_shared_arrays(script):

@@ -41,6 +41,13 @@ def test_errors_have_codes_and_survive_pickling_and_odd_paths(tmp_path):
         assert (again.code, str(again)) == (code, str(caught.value))
 
 
+def test_an_explanation_shows_a_path_that_is_not_utf8(tmp_path):
+    file = tmp_path / os.fsdecode(b"caf\xe9.toml")
+    file.write_text("seed = 1")
+    why = backplane.explain("cpu", config=file)
+    assert "caf" in str(why) and any("caf" in setting.origin for setting in why.settings)
+
+
 def test_options_and_groups(built):
     option = backplane.DeviceOption("cpu", seed=2**64 - 1, options={"threads": 1})
     assert backplane.open(option).option.options["threads"] == "1"

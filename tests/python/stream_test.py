@@ -1,12 +1,15 @@
 """Tensors, transfers, events, host tasks, arenas and graphs."""
 
+import gc
 import json
+import os
 import threading
 import tracemalloc
 
 import backplane
 import numpy as np
 import pytest
+import torch
 from backplane import ops
 
 MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -69,8 +72,19 @@ def test_wrong_arguments_get_clear_errors(stream):
         stream.empty(2**55)
     # A copy of one of these would get the data, and the caller nothing.
     for target in (np.empty((3, 2), np.float32).T, np.broadcast_to(MATRIX, (2, 3)), [0.0] * 6):
-        with pytest.raises(TypeError):
+        with pytest.raises(TypeError, match="writable, C-contiguous"):
             stream.download(target, x)
+    for source in (MATRIX.astype(">f4"), MATRIX.tolist()):
+        with pytest.raises(TypeError, match="byte order"):
+            stream.upload(x, source)
+    negated, one = torch.tensor([1 + 2j]).conj().imag, stream.empty(1)
+    for call in (
+        lambda a: stream.upload(one, a),
+        lambda a: stream.download(a, one),
+        stream.from_dlpack,
+    ):
+        with pytest.raises(BufferError, match="resolve_neg"):
+            call(negated)
     with pytest.raises(TypeError):
         ops.add(None, x, x, x)
 
@@ -97,6 +111,30 @@ def test_pinned_transfers_are_asynchronous_and_allocate_nothing(open_device, hel
         assert not stream.is_idle() and not received.any()
     assert (np.asarray(target) == 7).all()
     assert device.memory_stats().allocations == before and peak < 1000
+
+
+@pytest.mark.parametrize("name", ["cpu", "cuda"])
+def test_a_host_buffer_waits_for_its_own_transfers_alone(open_device, held, name):
+    stream, seen = open_device(name).stream(), []
+    x, host = stream.empty(1), stream.device.allocate_host(1)
+    ops.fill(stream, x, 1)
+    stream.download(host, x)
+    with held(stream):
+        assert np.asarray(host) == 1 and not stream.is_idle()
+    ops.fill(stream, x, 2)
+    stream.download(host, x)
+    stream.enqueue(lambda: seen.append(np.asarray(host).item()))
+    stream.synchronize()
+    assert seen == [2]
+
+    stream.enqueue(lambda: 1 / 0)
+    stream.download(host, x)
+    with raises("failed", "ZeroDivisionError"):
+        np.asarray(host)
+    graph = stream.record_graph(lambda: (ops.add(stream, x, x, x), stream.download(host, x)))
+    for wanted in (4, 8):
+        graph.replay()
+        assert np.asarray(host) == wanted
 
 
 def test_a_copy_crosses_backends(stream, open_device):
@@ -132,6 +170,15 @@ def test_a_task_that_raises_fails_its_stream_once(stream, held):
     stream.synchronize()
     stream.enqueue(stream.synchronize)
     with raises("failed", "cannot wait for its own stream"):
+        stream.synchronize()
+
+
+def test_any_text_of_a_tasks_exception_reaches_the_host(stream):
+    def fail():
+        raise ValueError(os.fsdecode(b"caf\xe9\0.bin"))
+
+    stream.enqueue(fail)
+    with raises("failed", r"ValueError: caf\\udce9\\0\.bin"):
         stream.synchronize()
 
 
@@ -179,6 +226,28 @@ def test_a_graph_replays_ops_and_tasks(open_device, name):
         graph.replay()
     np.testing.assert_array_equal(stream.download(x), 8 * MATRIX)
     assert calls == [1, 1, 1]
+
+
+def test_a_graph_in_a_cycle_is_collected_but_not_before_its_replay_has_ended(stream, held):
+    calls = []
+
+    class Model:
+        def __init__(self):
+            self.weights = stream.empty(1 << 20)
+            inner = stream.record_graph(lambda: stream.enqueue(self.log))
+            self.graph = stream.record_graph(inner.replay)
+
+        def log(self):
+            calls.append(self.weights.count)
+
+    with held(stream):
+        Model().graph.replay()
+        gc.collect()
+    stream.synchronize()
+    stream.enqueue(int)  # The stream's thread lets go of a task after it has reported its end.
+    stream.synchronize()
+    gc.collect()
+    assert calls == [1 << 20] and stream.device.memory_stats().live == 0
 
 
 def test_a_range_reaches_the_trace_as_text(script, tmp_path):

@@ -45,10 +45,11 @@ class MpiTest(ProgramTest):
             "toy.toml", 'device = "toy"\nop_fallback = "allow"\nbackend.toy.devices = 2\n'
         )
         common = ("--config", config, "--data", self.write_dataset(), "--model", "mlp")
-        for named, wanted in (((), ["0", "1"]), (("--device", "toy:1"), ["1", "1"])):
+        for selector, wanted in (("", "01"), ("nope:0,toy,cpu:0", "01"), ("toy:1", "11")):
+            named = ("--device", selector) if selector else ()
             result = self.mpirun(2, *common, *named, BACKPLANE_PLUGIN_PATH=BUILD / "tests/plugins")
             opened = sorted(re.findall(r"Rank (\d): .* on toy:(\d)", result.stderr))
-            self.assertEqual([index for _, index in opened], wanted)
+            self.assertEqual("".join(index for _, index in opened), wanted)
 
     def test_a_rank_that_fails_ends_the_job(self):
         program = BUILD / "bin/backplane-fashion-mpi"

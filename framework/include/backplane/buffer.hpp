@@ -16,6 +16,8 @@ class BACKPLANE_API Buffer : public detail::Handle<Buffer> {
   std::uint64_t size() const;
   /// A part of this buffer, which shares its memory and keeps it alive.
   Buffer slice(std::uint64_t offset, std::uint64_t bytes) const;
+  /// False while a view of `Stream::constant` has any of its bytes.
+  bool is_writable() const;
   /// The streams whose queued work may use its memory. Wait for them before another library does.
   std::vector<Stream> streams() const;
 };

@@ -4,11 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <vector>
 
 namespace backplane {
-
-class Stream;
 
 /// Host memory that its device's streams copy asynchronously: pinned, where the backend can pin.
 /// It stays alive until those copies are done.
@@ -18,8 +15,6 @@ class BACKPLANE_API HostBuffer : public detail::Handle<HostBuffer> {
   std::uint64_t size() const;
   /// A part of this buffer, which shares its memory and keeps it alive.
   HostBuffer slice(std::uint64_t offset, std::uint64_t bytes) const;
-  /// The streams whose queued copies may use its memory.
-  std::vector<Stream> streams() const;
 
   /// The whole elements that it holds. Throws `invalid_argument` if a slice is misaligned for `T`.
   template <class T>

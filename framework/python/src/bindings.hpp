@@ -22,6 +22,15 @@ using namespace nb::literals;
   throw Error(ErrorCode::invalid_argument, message);
 }
 
+/// Paths, and what a plugin says, need not be UTF-8.
+inline nb::str to_str(std::string_view text) {
+  return nb::str(nb::bytes(text.data(), text.size()).attr("decode")("utf-8", "backslashreplace"));
+}
+template <class T>
+auto text_of(std::string T::*member) {
+  return [member](const T& self) { return to_str(self.*member); };
+}
+
 /// Python's `Tensor`. Memory that comes through DLPack may be read-only without being constant.
 struct View {
   const Tensor& to_write() const {
@@ -37,13 +46,24 @@ struct View {
 struct Pinned {
   Pinned(const Device& device, const Dims& shape, DType dtype);
 
+  /// Call it after a transfer has been queued, or recorded in a graph.
+  void note_transfer(const Stream& stream);
+  /// Raises if one of them failed.
+  void wait_for_transfers();
+
   Layout layout;
   HostBuffer buffer;
+  std::vector<std::pair<Stream, Event>> last_transfers;
+  std::vector<Stream> replayers;  ///< Nothing marks where a graph's transfers end.
 };
+
+/// Whether this thread is recording a graph there.
+bool is_recording(const Stream& stream);
 
 void bind_registry(nb::module_& module);
 void bind_device(nb::module_& module);
 nb::class_<Stream> bind_stream(nb::module_& module);
+void bind_graphs(nb::module_& module, nb::class_<Stream>& stream);
 void bind_transfers(nb::class_<Stream>& stream);
 std::pair<nb::class_<View>, nb::class_<Pinned>> bind_tensors(nb::module_& module);
 void bind_dlpack(nb::class_<Stream>& stream, nb::class_<View>& tensor, nb::class_<Pinned>& pinned);

@@ -9,8 +9,8 @@ namespace {
 
 void bind_figures(nb::module_& module) {
   nb::class_<DeviceInfo>(module, "DeviceInfo", "What a device says of itself.")
-      .def_ro("name", &DeviceInfo::name)
-      .def_ro("uuid", &DeviceInfo::uuid)
+      .def_prop_ro("name", text_of(&DeviceInfo::name))
+      .def_prop_ro("uuid", text_of(&DeviceInfo::uuid))
       .def_prop_ro("type", [](const DeviceInfo& self) { return to_string(self.type); })
       .def_prop_ro("kind", [](const DeviceInfo& self) { return to_string(self.kind); })
       .def_ro("memory_total", &DeviceInfo::memory_total)
@@ -20,7 +20,9 @@ void bind_figures(nb::module_& module) {
       .def_ro("has_pointers", &DeviceInfo::has_pointers)
       .def_ro("host_addressable", &DeviceInfo::host_addressable)
       .def_prop_ro("properties", [](const DeviceInfo& self) {
-        return std::map(self.properties.begin(), self.properties.end());
+        nb::typed<nb::dict, nb::str, nb::str> all;
+        for (const auto& [key, value] : self.properties) all[to_str(key)] = to_str(value);
+        return all;
       });
   nb::class_<MemoryInfo>(module, "MemoryInfo", "Bytes, as the backend sees them.")
       .def_ro("free", &MemoryInfo::free)

@@ -26,13 +26,6 @@ Place place_of(const Device& device) {
   return {static_cast<int>(info.type), device.option().index};
 }
 
-void finish(const std::vector<Stream>& streams) {
-  for (const Stream& stream : streams) {
-    heed_signals_until(stream);
-    unlocked([&] { stream.synchronize(); });
-  }
-}
-
 std::vector<Stream> users_of(const Tensor& tensor) {
   std::vector<Stream> users = tensor.buffer().streams();
   if (users.empty()) users.push_back(unlocking(&Device::stream)(tensor.device(), 0));
@@ -46,9 +39,9 @@ void* hand_over(const View& view, std::optional<std::intptr_t> consumer) {
   const Use use = view.read_only ? Use::read : Use::write;
   const std::vector<Stream> users = users_of(tensor);
   if (!is_cuda(device)) {
-    finish(users);
+    for (const Stream& user : users) synchronize(user);
     void* address = unlocked([&] { return users[0].address(tensor, use); });
-    finish({users[0]});  // The validator counts the address as work on that stream.
+    synchronize(users[0]);  // The validator counts the address as work on that stream.
     return address;
   }
 
@@ -82,9 +75,10 @@ nb::object capsule_of(void* data, const Layout& layout, Place place, nb::handle 
   return nb::cast(array).attr("__dlpack__")("max_version"_a = version);
 }
 
-nb::object export_pinned(const Pinned& pinned, const Version& version) {
-  finish(pinned.buffer.streams());
-  return capsule_of(pinned.buffer.data(), pinned.layout, host, nb::cast(pinned), version);
+nb::object export_pinned(Pinned& pinned, const Version& version) {
+  pinned.wait_for_transfers();
+  return capsule_of(pinned.buffer.data(), pinned.layout, host,
+                    nb::cast(pinned, nb::rv_policy::copy), version);
 }
 
 /// A stream of the tensor's device, whose next work comes after all that uses the tensor.
@@ -103,9 +97,10 @@ nb::object export_tensor(View view, std::optional<std::intptr_t> stream, const V
   if (wanted.value_or(place) != place) {
     if (wanted != host) cannot_share("only the host can get a copy of a tensor on " + device.id());
     if (copy == false) cannot_share("a tensor on " + device.id() + " reaches the host by a copy");
-    const Pinned staged(device, source.shape(), source.dtype());
+    Pinned staged(device, source.shape(), source.dtype());
     const Stream on = stream_after(source);
     unlocked([&] { on.download(staged.buffer, source); });
+    staged.note_transfer(on);
     return export_pinned(staged, version);
   }
   if (!device.info().has_pointers)
@@ -115,6 +110,7 @@ nb::object export_tensor(View view, std::optional<std::intptr_t> stream, const V
     view = {unlocking(&Stream::empty)(on, source.shape(), source.dtype())};
     unlocked([&] { ops::copy(on, view.tensor, source); });
   }
+  view.read_only |= !view.tensor.memory().is_writable();
   if (view.read_only && (!version || version->first < 1))
     cannot_share("the tensor is read-only, which DLPack before 1.0 cannot say");
   void* data = hand_over(view, stream);
@@ -143,6 +139,7 @@ nb::object ask_for_capsule(const Stream& stream, nb::handle array) {
 View import_array(const Stream& stream, nb::handle array) {
   if (!nb::hasattr(array, "__dlpack__") || !nb::hasattr(array, "__dlpack_device__"))
     throw nb::type_error("from_dlpack takes an array that has __dlpack__ and __dlpack_device__");
+  check_not_negated(array);
   const Device device = stream.device();
   const nb::object answer = array.attr("__dlpack_device__")();
   Place from{nb::cast<int>(nb::int_(answer[0])), nb::cast<int>(answer[1])};
@@ -217,7 +214,7 @@ void bind_dlpack(nb::class_<Stream>& stream, nb::class_<View>& tensor, nb::class
   pinned.def("__dlpack_device__", [](const Pinned& /*self*/) { return host; });
   bind_export(
       pinned,
-      [](const Pinned& self, std::optional<std::intptr_t> /*stream*/, const Version& version,
+      [](Pinned& self, std::optional<std::intptr_t> /*stream*/, const Version& version,
          std::optional<Place> wanted, std::optional<bool> copy) {
         if (wanted.value_or(host) != host || copy == true)
           cannot_share("a HostBuffer is shared as it is; copy the array that comes of it");

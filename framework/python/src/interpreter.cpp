@@ -17,7 +17,6 @@ struct Dropped {
   Dropped* next = nullptr;
 };
 std::atomic<Dropped*> dropped{nullptr};
-std::atomic<bool> has_exited{false};
 std::atomic<std::int64_t> exit_holds{0};
 
 int destroy_dropped(void* /*unused*/) {
@@ -38,6 +37,20 @@ void survive_exit(const Work& work) {
   }
 }
 
+/// Clears the exception that has been raised, and describes it.
+std::string take_traceback() {
+  const nb::python_error raised;
+  try {
+    const nb::object lines =
+        nb::module_::import_("traceback").attr("format_exception")(raised.value());
+    const nb::object text =
+        nb::str("").attr("join")(lines).attr("replace")(nb::str("\0", 1), "\\0");
+    return nb::bytes(text.attr("rstrip")().attr("encode")("utf-8", "backslashreplace")).c_str();
+  } catch (const nb::python_error&) {
+    return "a host task raised an exception that cannot be shown";
+  }
+}
+
 bool is_main_thread() { return gettid() == getpid(); }
 
 }  // namespace
@@ -45,10 +58,20 @@ bool is_main_thread() { return gettid() == getpid(); }
 void watch_interpreter() {
   // The parent's tasks do not run in a child.
   pthread_atfork(nullptr, nullptr, [] { exit_holds = 0; });
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function([] {
-    const std::shared_ptr<void> at_end(nullptr, [](void*) { has_exited = true; });
+  const auto wait_for_tasks = nb::cpp_function([] {
+    static bool was_interrupted = false;
+    if (std::exchange(was_interrupted, true)) return;
     poll([] { return exit_holds <= 0; });
-  }));
+    was_interrupted = false;
+  });
+  // The first hook runs where threads are joined: before any exit handler, and in a child of
+  // multiprocessing too. The second is for the tasks that are queued after that.
+  try {
+    nb::module_::import_("threading").attr("_register_atexit")(wait_for_tasks);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_RuntimeError) && !error.matches(PyExc_AttributeError)) throw;
+  }
+  nb::module_::import_("atexit").attr("register")(wait_for_tasks);
 }
 
 void relock(PyThreadState* state) {
@@ -96,6 +119,16 @@ void heed_signals_behind_tasks(const Stream& stream) {
   if (exit_holds > 0) heed_signals_until(stream);
 }
 
+void wait_for_end(const Event& event) {
+  heed_signals_until(event);
+  unlocked([&] { event.wait(); });
+}
+
+void synchronize(const Stream& stream) {
+  heed_signals_until(stream);
+  unlocked([&] { stream.synchronize(); });
+}
+
 std::shared_ptr<void> share(std::shared_ptr<void> python_owned) {
   void* pointer = python_owned.get();
   return {pointer, [item = new Dropped{std::move(python_owned)}](void*) {
@@ -103,8 +136,14 @@ std::shared_ptr<void> share(std::shared_ptr<void> python_owned) {
             do {
               item->next = first;
             } while (!dropped.compare_exchange_weak(first, item));
-            if (first == nullptr && !has_exited) Py_AddPendingCall(destroy_dropped, nullptr);
+            if (first == nullptr && Py_IsInitialized() != 0)
+              Py_AddPendingCall(destroy_dropped, nullptr);
           }};
+}
+
+SharedObject share_object(nb::handle object) {
+  return std::static_pointer_cast<nb::object>(
+      share(std::make_shared<nb::object>(nb::borrow(object))));
 }
 
 std::shared_ptr<void> hold_exit() {
@@ -112,14 +151,15 @@ std::shared_ptr<void> hold_exit() {
   return {nullptr, [](void*) { --exit_holds; }};
 }
 
-std::function<void()> to_host_task(nb::object task) {
-  return [shared = share(std::make_shared<nb::object>(std::move(task)))] {
-    if (has_exited) throw Error(ErrorCode::failed, "Python exited before a host task could run");
+std::function<void()> to_host_task(SharedObject task) {
+  return [task = std::move(task)] {
+    if (Py_IsInitialized() == 0)
+      throw Error(ErrorCode::failed, "Python exited before a host task could run");
     std::optional<std::string> failure;
     survive_exit([&] {
       const PyGILState_STATE state = PyGILState_Ensure();
-      PyObject* result = PyObject_CallNoArgs(static_cast<nb::object*>(shared.get())->ptr());
-      if (result == nullptr) failure = nb::python_error().what();
+      PyObject* result = PyObject_CallNoArgs(task->ptr());
+      if (result == nullptr) failure = take_traceback();
       Py_XDECREF(result);
       PyGILState_Release(state);
     });

@@ -58,13 +58,19 @@ void heed_signals_until(const Stream& stream);
 /// The same, if a Python task may be holding the stream's work back.
 void heed_signals_behind_tasks(const Stream& stream);
 
+/// Waits that heed signals, and raise the work's failure.
+void wait_for_end(const Event& event);
+void synchronize(const Stream& stream);
+
 /// Shares something whose destructor needs the GIL. Any thread may drop it, under any lock: it is
 /// destroyed soon after, by one that runs Python.
 std::shared_ptr<void> share(std::shared_ptr<void> python_owned);
+using SharedObject = std::shared_ptr<nb::object>;
+SharedObject share_object(nb::handle object);
 
 /// The interpreter's exit waits for as long as one of these lives.
 std::shared_ptr<void> hold_exit();
 /// What a stream's thread calls. An exception of `task` becomes an `Error`, with its traceback.
-std::function<void()> to_host_task(nb::object task);
+std::function<void()> to_host_task(SharedObject task);
 
 }  // namespace backplane::python

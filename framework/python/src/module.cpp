@@ -24,10 +24,8 @@ void translate(const std::exception_ptr& thrown, void* /*unused*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    // A path in the message need not be UTF-8.
-    const nb::object text = nb::bytes(error.what()).attr("decode")("utf-8", "backslashreplace");
     const nb::object type = nb::module_::import_("backplane._error").attr("Error");
-    PyErr_SetObject(type.ptr(), type(text, name_of(error.code())).ptr());
+    PyErr_SetObject(type.ptr(), type(to_str(error.what()), name_of(error.code())).ptr());
   }
 }
 
@@ -51,6 +49,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_device(module);
   auto stream = bind_stream(module);
   auto [tensor, pinned] = bind_tensors(module);
+  bind_graphs(module, stream);
   bind_transfers(stream);
   bind_dlpack(stream, tensor, pinned);
   auto operations = module.def_submodule("ops");

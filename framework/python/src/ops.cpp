@@ -241,7 +241,7 @@ void bind_ops(nb::module_& module) {
   nb::class_<ops::Query>(module, "Query", "In place of the stream, it asks how an op would run.")
       .def(nb::init<Device>(), "device"_a)
       .def_prop_ro("route", route_of, "native, dense_copies, cpu_fallback or refused.")
-      .def_ro("reason", &ops::Query::reason, "Why the backend declined, if it did.");
+      .def_prop_ro("reason", text_of(&ops::Query::reason), "Why the backend declined, if it did.");
   bind_data(module);
   bind_elementwise(module);
   bind_reductions(module);

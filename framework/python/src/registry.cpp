@@ -54,29 +54,29 @@ void bind_config(nb::module_& module) {
 void bind_reports(nb::module_& module) {
   nb::class_<Explanation> explanation(module, "Explanation", "Which device was picked, and why.");
   nb::class_<Explanation::Setting>(explanation, "Setting")
-      .def_ro("key", &Explanation::Setting::key)
-      .def_ro("value", &Explanation::Setting::value)
-      .def_ro("origin", &Explanation::Setting::origin);
+      .def_prop_ro("key", text_of(&Explanation::Setting::key))
+      .def_prop_ro("value", text_of(&Explanation::Setting::value))
+      .def_prop_ro("origin", text_of(&Explanation::Setting::origin));
   nb::class_<Explanation::Candidate>(explanation, "Candidate")
-      .def_ro("device", &Explanation::Candidate::device)
-      .def_ro("reason", &Explanation::Candidate::reason);
+      .def_prop_ro("device", text_of(&Explanation::Candidate::device))
+      .def_prop_ro("reason", text_of(&Explanation::Candidate::reason));
   explanation.def_ro("selected", &Explanation::selected)
       .def_ro("settings", &Explanation::settings)
       .def_ro("candidates", &Explanation::candidates)
-      .def("__repr__", [](const Explanation& self) { return to_string(self); });
+      .def("__repr__", [](const Explanation& self) { return to_str(to_string(self)); });
 
   nb::class_<BackendInfo> backend(module, "BackendInfo", "A backend that was found.");
   nb::class_<BackendInfo::Option>(backend, "Option")
       .def_ro("name", &BackendInfo::Option::name)
       .def_ro("type", &BackendInfo::Option::type)
-      .def_ro("default_value", &BackendInfo::Option::default_value)
-      .def_ro("help", &BackendInfo::Option::help);
+      .def_prop_ro("default_value", text_of(&BackendInfo::Option::default_value))
+      .def_prop_ro("help", text_of(&BackendInfo::Option::help));
   backend.def_ro("name", &BackendInfo::name)
       .def_ro("path", &BackendInfo::path)
       .def_prop_ro(
           "status", [](const BackendInfo& self) { return to_string(self.status); },
           "ok, unavailable, broken, shadowed or denied.")
-      .def_ro("reason", &BackendInfo::reason)
+      .def_prop_ro("reason", text_of(&BackendInfo::reason))
       .def_ro("devices", &BackendInfo::devices)
       .def_ro("options", &BackendInfo::options)
       .def("__repr__", [](const BackendInfo& self) {

@@ -1,54 +1,9 @@
-/// Streams, events, graphs and trace ranges.
+/// Streams, events and trace ranges.
 #include "interpreter.hpp"
 #include "values.hpp"
 
 namespace backplane::python {
 namespace {
-
-using Task = nb::typed<nb::callable, nb::object()>;
-
-struct Recorded {
-  Stream stream;
-  Graph graph;
-  bool has_tasks = false;
-};
-/// What this thread is recording. A task in a graph is not queued, and must not hold up the exit.
-thread_local std::vector<Recorded*> recordings;
-
-void enqueue(const Stream& stream, const Task& task) {
-  std::shared_ptr<void> hold = hold_exit();
-  for (Recorded* recording : recordings) {
-    if (recording->stream != stream) continue;
-    recording->has_tasks = true;
-    hold.reset();
-  }
-  auto call = [run = to_host_task(task), hold = std::move(hold)] { run(); };
-  unlocked([&] { stream.enqueue(std::move(call)); });
-}
-
-Recorded record_graph(const Stream& stream, const Task& body) {
-  Recorded made{stream, {}};
-  recordings.push_back(&made);
-  const std::shared_ptr<void> at_end(nullptr, [](void*) { recordings.pop_back(); });
-  made.graph = stream.record_graph([&] { body(); });
-  return made;
-}
-
-void replay(const Recorded& self) {
-  unlocked([&] { self.graph.replay(); });
-  if (!self.has_tasks) return;
-  for (Recorded* recording : recordings) {
-    if (recording->stream != self.stream) continue;
-    recording->has_tasks = true;
-    return;
-  }
-  unlocked([&] { self.stream.enqueue([hold = hold_exit()] {}); });
-}
-
-void wait_for_end(const Event& event) {
-  heed_signals_until(event);
-  unlocked([&] { event.wait(); });
-}
 
 void bind_event(nb::module_& module) {
   nb::class_<Event>(module, "Event", "A point in a stream.")
@@ -60,7 +15,9 @@ void bind_event(nb::module_& module) {
             return status == EventStatus::done ? "done" : "failed";
           },
           "pending, done or failed. It does not block.")
-      .def_prop_ro("error", unlocking(&Event::error), "Why it failed; else empty.")
+      .def_prop_ro(
+          "error", [](const Event& self) { return to_str(unlocking(&Event::error)(self)); },
+          "Why it failed; else empty.")
       .def("wait", wait_for_end, "Waits for the work before it, and raises if that failed.")
       .def(
           "wait_for",
@@ -109,8 +66,6 @@ void bind_range(nb::module_& module) {
 nb::class_<Stream> bind_stream(nb::module_& module) {
   bind_event(module);
   bind_range(module);
-  nb::class_<Recorded>(module, "Graph", "Recorded work. It keeps its memory alive.")
-      .def("replay", replay, "Queues the work on the stream that recorded it.");
 
   nb::class_<Stream> stream(module, "Stream", "Work on one device, run in order.");
   stream.def_prop_ro("device", &Stream::device)
@@ -134,18 +89,11 @@ nb::class_<Stream> bind_stream(nb::module_& module) {
           nb::kw_only(), "timing"_a = false, "Marks the end of the work queued so far.")
       .def("wait", unlocking(&Stream::wait), "event"_a,
            "Makes later work wait for `event`. The host goes on.")
-      .def("enqueue", enqueue, "task"_a,
-           "Calls `task` on the stream's thread, in order. If it raises, the stream fails.")
-      .def(
-          "synchronize",
-          [](const Stream& self) {
-            heed_signals_until(self);
-            unlocked([&] { self.synchronize(); });
-          },
-          "Waits for the work so far, and raises if some of it failed.")
+
+      .def("synchronize", synchronize,
+           "Waits for the work so far, and raises if some of it failed.")
       .def("is_idle", unlocking(&Stream::is_idle))
-      .def("record_graph", record_graph, "body"_a,
-           "Calls `body`, and notes what it queues here in place of running it.")
+
       .def("__repr__", [](const Stream& self) { return "<Stream on " + self.device().id() + ">"; });
   bind_equality<Stream>(
       stream, [](const Stream& self) { return std::hash<std::string>()(self.device().id()); });

@@ -27,6 +27,33 @@ Pinned::Pinned(const Device& device, const Dims& shape, DType dtype) {
   buffer = unlocking(&Device::allocate_host)(device, layout.extent());
 }
 
+void Pinned::note_transfer(const Stream& stream) {
+  if (is_recording(stream)) {
+    if (std::count(replayers.begin(), replayers.end(), stream) == 0) replayers.push_back(stream);
+    return;
+  }
+  const Event end = unlocked([&] { return stream.record(); });
+  std::erase_if(last_transfers, [&](const auto& transfer) { return transfer.first == stream; });
+  last_transfers.emplace_back(stream, end);
+}
+
+// Both loops are over copies, since other threads run during a wait.
+void Pinned::wait_for_transfers() {
+  for (const auto& transfer : std::vector(last_transfers)) {
+    heed_signals_until(transfer.second);
+    std::exception_ptr failure;
+    try {
+      unlocked([&] { transfer.second.wait(); });
+    } catch (const Error&) {
+      if (transfer.second.status() == EventStatus::pending) throw;
+      failure = std::current_exception();
+    }
+    std::erase(last_transfers, transfer);
+    if (failure) std::rethrow_exception(failure);
+  }
+  for (const Stream& stream : std::vector(replayers)) synchronize(stream);
+}
+
 std::pair<nb::class_<View>, nb::class_<Pinned>> bind_tensors(nb::module_& module) {
   nb::class_<View> tensor(module, "Tensor", "A strided view of device memory. No view copies.");
   tensor.def_prop_ro("device", [](const View& self) { return self.tensor.device(); })

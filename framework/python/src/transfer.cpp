@@ -39,13 +39,27 @@ void with_elements(const Array& array, DType dtype, const Use& use) {
   }
 }
 
-void upload_array(const Stream& stream, const View& dst, const Source& src) {
+void upload_array(const Stream& stream, const View& dst, nb::handle array) {
+  check_not_negated(array);
+  Source src;
+  if (!nb::try_cast(array, src)) {
+    throw nb::type_error(
+        "upload takes an array in host memory, such as NumPy's, of aligned numbers in this "
+        "machine's byte order");
+  }
   const Tensor& tensor = dst.to_write();
   check_alike(tensor.dtype(), tensor.shape(), to_dtype(src.dtype()), shape_of(src));
   with_elements(src, tensor.dtype(), [&](auto elements) { stream.upload(tensor, elements); });
 }
 
-void download_array(const Stream& stream, const Destination& dst, const View& src) {
+void download_array(const Stream& stream, nb::handle array, const View& src) {
+  check_not_negated(array);
+  Destination dst;
+  if (!nb::try_cast(array, dst, false)) {
+    throw nb::type_error(
+        "download fills an array in host memory that is writable, C-contiguous, and in this "
+        "machine's byte order");
+  }
   const Tensor& tensor = src.tensor;
   check_alike(to_dtype(dst.dtype()), shape_of(dst), tensor.dtype(), tensor.shape());
   heed_signals_until(stream);
@@ -62,7 +76,7 @@ nb::object download_new(const Stream& stream, const View& src) {
       dtype == DType::boolean ? "?" : to_string(dtype)[0] + std::to_string(size_of(dtype));
   nb::object array =
       nb::module_::import_("numpy").attr("empty")(to_tuple(src.tensor.shape()), code);
-  download_array(stream, nb::cast<Destination>(array, false), src);
+  download_array(stream, array, src);
   return array;
 }
 
@@ -79,26 +93,28 @@ void bind_transfers(nb::class_<Stream>& stream) {
   stream
       .def(
           "upload",
-          [](const Stream& self, const View& dst, const Pinned& src) {
+          [](const Stream& self, const View& dst, Pinned& src) {
             check_alike(dst.tensor.layout(), src.layout);
             unlocked([&] { self.upload(dst.to_write(), src.buffer); });
+            src.note_transfer(self);
           },
           "dst"_a, "src"_a, "Queues a copy from pinned memory, and returns at once.")
       .def("upload", upload_array, "dst"_a, "src"_a,
-           nb::sig("def upload(self, dst: Tensor, src: object) -> None"),
+
            "Copies any host array of the same shape and dtype, which may then be reused.")
       .def("download", download_new, "src"_a,
            nb::sig("def download(self, src: Tensor) -> numpy.typing.NDArray[typing.Any]"),
            "Waits, and gives a new NumPy array.")
       .def(
           "download",
-          [](const Stream& self, const Pinned& dst, const View& src) {
+          [](const Stream& self, Pinned& dst, const View& src) {
             check_alike(dst.layout, src.tensor.layout());
             unlocked([&] { self.download(dst.buffer, src.tensor); });
+            dst.note_transfer(self);
           },
           "dst"_a, "src"_a, "Queues a copy to pinned memory, and returns at once.")
-      .def("download", download_array, "dst"_a.noconvert(), "src"_a,
-           nb::sig("def download(self, dst: object, src: Tensor) -> None"),
+      .def("download", download_array, "dst"_a, "src"_a,
+
            "Copies into a dense, writable host array, and waits until it is there.")
       .def("copy", copy_memory, "dst"_a, "src"_a,
            "Copies a dense tensor. One side may be on another device, of any backend.");

@@ -51,6 +51,11 @@ DType to_dtype(nb::dlpack::dtype dtype) {
   throw nb::buffer_error(message.c_str());
 }
 
+void check_not_negated(nb::handle array) {
+  if (nb::hasattr(array, "is_neg") && array.attr("is_neg")().is(Py_True))
+    throw nb::buffer_error("the tensor is negated lazily; call its resolve_neg first");
+}
+
 nb::dlpack::dtype to_dlpack(DType dtype) {
   const auto value = static_cast<unsigned>(dtype);
   return {static_cast<std::uint8_t>(value >> 8), static_cast<std::uint8_t>(value & 255), 1};

@@ -24,6 +24,9 @@ DType to_dtype(std::string_view name);
 DType to_dtype(nb::dlpack::dtype dtype);
 nb::dlpack::dtype to_dlpack(DType dtype);
 
+/// PyTorch exports such a view without its sign. Throws `BufferError`.
+void check_not_negated(nb::handle array);
+
 template <class Array>
 Dims shape_of(const Array& array) {
   return Dims(std::span(array.shape_ptr(), array.ndim()));

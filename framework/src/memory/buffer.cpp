@@ -16,18 +16,6 @@ H slice_of(const H& buffer, std::uint64_t offset, std::uint64_t bytes) {
   return whole.part<H>(offset, bytes);
 }
 
-std::vector<Stream> streams_of(const detail::BufferState& buffer) {
-  std::vector<Stream> streams;
-  if (!buffer.block) return streams;
-  const auto add = [&](detail::StreamState* stream) {
-    if (stream != nullptr) streams.push_back(detail::Access::handle<Stream>(*stream));
-  };
-  add(buffer.block->home);
-  const std::lock_guard lock(buffer.block->others_mutex);
-  for (const detail::Block::Use& use : buffer.block->others) add(use.stream);
-  return streams;
-}
-
 }  // namespace
 
 Device Buffer::device() const { return detail::Access::handle<Device>(*state_of(*this).device); }
@@ -35,14 +23,30 @@ std::uint64_t Buffer::size() const { return state_of(*this).size; }
 Buffer Buffer::slice(std::uint64_t offset, std::uint64_t bytes) const {
   return slice_of(*this, offset, bytes);
 }
-std::vector<Stream> Buffer::streams() const { return streams_of(state_of(*this)); }
+
+bool Buffer::is_writable() const {
+  const detail::BufferState& buffer = state_of(*this);
+  return buffer.size == 0 || !buffer.block->is_frozen(buffer.offset, buffer.size);
+}
+
+std::vector<Stream> Buffer::streams() const {
+  std::vector<Stream> streams;
+  detail::Block* block = state_of(*this).block.get();
+  if (block == nullptr) return streams;
+  const auto add = [&](detail::StreamState* stream) {
+    if (stream != nullptr) streams.push_back(detail::Access::handle<Stream>(*stream));
+  };
+  add(block->home);
+  const std::lock_guard lock(block->others_mutex);
+  for (const detail::Block::Use& use : block->others) add(use.stream);
+  return streams;
+}
 
 std::byte* HostBuffer::data() const { return state_of(*this).region(Use::write).host_pointer(); }
 std::uint64_t HostBuffer::size() const { return state_of(*this).size; }
 HostBuffer HostBuffer::slice(std::uint64_t offset, std::uint64_t bytes) const {
   return slice_of(*this, offset, bytes);
 }
-std::vector<Stream> HostBuffer::streams() const { return streams_of(state_of(*this)); }
 
 void* HostBuffer::aligned_data(std::size_t alignment) const {
   std::byte* start = data();

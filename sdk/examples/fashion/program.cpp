@@ -7,6 +7,7 @@
 #include <iomanip>
 #include <iostream>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "trainer.hpp"
 
@@ -53,16 +54,20 @@ class ProgressBar {
 
 /// In a team, each process on a machine takes its own device of the backend that is selected.
 bp::Device open_device(const bp::Registry& registry, const Arguments& arguments, const Team& team) {
-  std::string selector = arguments.device;
   if (team.size > 1) {
-    const bp::Explanation choice = registry.explain(selector, arguments.profile);
-    const bool has_index =
-        std::any_of(choice.settings.begin(), choice.settings.end(), [](const auto& setting) {
-          return setting.key == "device" && setting.value.find(':') != std::string::npos;
-        });
-    if (choice.selected && !has_index) selector = choice.selected->backend + ":local_rank";
+    std::istringstream entries;
+    for (const auto& setting : registry.explain(arguments.device, arguments.profile).settings) {
+      if (setting.key == "device") entries.str(setting.value);
+    }
+    for (std::string entry; std::getline(entries, entry, ',');) {
+      const auto selected = registry.explain(entry, arguments.profile).selected;
+      if (!selected) continue;
+      const bool has_index = entry.find(':') != std::string::npos;
+      return registry.open(has_index ? entry : selected->backend + ":local_rank",
+                           arguments.profile);
+    }
   }
-  return registry.open(selector, arguments.profile);
+  return registry.open(arguments.device, arguments.profile);
 }
 
 void train(const Arguments& arguments, const Team& team) {
