@@ -20,6 +20,14 @@ std::string declined_call(const Outcome& outcome) {
   return text.substr(0, text.rfind(", and op_fallback is"));
 }
 
+/// Waits for the devices that `body` opens. Work that it left queued would otherwise keep them open
+/// into the next case, and could fail unseen.
+void run_to_the_end(const Opener& open, const std::function<void(const Opener&)>& body) {
+  std::vector<Device> opened;
+  body([&] { return opened.emplace_back(open()); });
+  for (const Device& device : opened) device.synchronize();
+}
+
 }  // namespace
 
 // These throw an Outcome, which is no std::exception, so that a case cannot catch it by accident.
@@ -55,6 +63,7 @@ void add_case(std::vector<Case>& list, const std::string& name, void (*body)(Ben
   list.push_back({name, [body](const Opener& open, const bp_backend*) {
                     Bench bench(open());
                     body(bench);
+                    bench.device.synchronize();
                   }});
 }
 
@@ -65,12 +74,14 @@ void add_case(std::vector<Case>& list, const std::string& name, std::span<const 
                     [body, dtype](const Opener& open, const bp_backend*) {
                       Bench bench(open());
                       body(bench, dtype);
+                      bench.device.synchronize();
                     }});
   }
 }
 
 void add_case(std::vector<Case>& list, const std::string& name, void (*body)(const Opener&)) {
-  list.push_back({name, [body](const Opener& open, const bp_backend*) { body(open); }});
+  list.push_back(
+      {name, [body](const Opener& open, const bp_backend*) { run_to_the_end(open, body); }});
 }
 
 void add_case(std::vector<Case>& list, const std::string& name, void (*body)(Port&)) {
