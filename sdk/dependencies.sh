@@ -13,7 +13,7 @@ for group in "$@"; do
       libopenmpi-dev openmpi-bin pkg-config dpkg-dev file git) ;;
     python) packages+=(python3-dev python3-venv) ;;
     docs) packages+=(doxygen) ;;
-    lint) packages+=(clang-tidy shellcheck python3-venv git) ;;
+    lint) packages+=(shellcheck python3-venv git) ;;
     fuzz) packages+=(libclang-rt-dev) ;;
     *)
       echo "usage: $0 [tests] [python] [docs] [lint] [fuzz]" >&2

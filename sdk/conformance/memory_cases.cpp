@@ -125,6 +125,7 @@ template <class T>
 void check_tensor_transfers(Bench& bench) {
   const Array x = bench.whole(dtype_of<T>, {2, 3, 4, 5}, -100, 100);
   std::vector<T> elements;
+  elements.reserve(x.size());
   for (const double value : x.values) elements.push_back(static_cast<T>(value));
   Bytes bytes(elements.size() * sizeof(T));
   std::memcpy(bytes.data(), elements.data(), bytes.size());

@@ -115,6 +115,7 @@ void Sum::add(double term) {
 Array cast(const Array& x, DType dtype) {
   if (!is_floating(dtype)) {
     std::vector<std::int64_t> values;
+    values.reserve(x.size());
     for (std::size_t i = 0; i < x.size(); ++i) {
       values.push_back(is_floating(x.dtype) ? truncate_to(dtype, x.values[i]) : x.integer(i));
     }

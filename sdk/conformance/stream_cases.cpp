@@ -107,6 +107,7 @@ void threads_use_their_own_streams(Bench& bench) {
   std::vector<std::string> errors(totals.size());
   {
     std::vector<std::jthread> threads;
+    threads.reserve(totals.size());
     for (std::size_t i = 0; i < totals.size(); ++i) {
       threads.emplace_back([&, i] {
         try {

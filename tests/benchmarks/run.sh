@@ -8,7 +8,7 @@ set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 build=${BACKPLANE_BUILD:-$here/../../build}
 filter=${1:-.}
-"$here/../../sdk/dependencies.sh" tests lint
+"$here/../../sdk/dependencies.sh" tests python
 python=${PYTHON:-$build/torch/bin/python}
 if [[ -z ${PYTHON:-} ]] && ! "$python" -c 'import torch' 2>/dev/null; then
   python3 -m venv "$build/torch"

@@ -67,7 +67,8 @@ void drain() {
 /// What a call on device 0 fails with; BP_OK if it goes through.
 bp_code strike(std::string_view call, bp_error* error) {
   have_come.emplace(call);
-  if ((awaited_call.empty() || call == awaited_call) && countdown >= 0 && countdown-- == 0) {
+  const bool counts = (awaited_call.empty() || call == awaited_call) && countdown >= 0;
+  if (counts && countdown-- == 0) {
     have_failed.insert(failed_call = call);
     lasts = planned != Fault::fails_once;
     if (!lasts) return report(BP_FAILED, error);

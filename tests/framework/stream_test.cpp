@@ -90,7 +90,9 @@ TEST(Streams, AHostThatRunsFarAheadIsHeldBack) {
     if (queued == 8000) gate.reset();
     stream.enqueue([&] {
       furthest_ahead = std::max(furthest_ahead, queued - done++);
-      std::this_thread::yield();
+      // Slower than the host. A yield would cost a whole time slice on a busy machine.
+      const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(3);
+      while (std::chrono::steady_clock::now() < end) continue;
     });
   }
   stream.synchronize();

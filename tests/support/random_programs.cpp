@@ -178,6 +178,7 @@ class Runner {
     if (step.kind == Step::allocate) made.tensor = stream.empty({elements});
     const Tensor out = step.out ? take(*step.out) : Tensor();
     std::vector<Tensor> in;
+    in.reserve(step.in.size());
     for (const View& view : step.in) in.push_back(take(view));
     std::vector<float> rising(step.out ? step.out->count : 0);
     std::iota(rising.begin(), rising.end(), step.value);

@@ -91,7 +91,8 @@ void TraceFile::flush() noexcept {
 
 void TraceFile::write_pending() noexcept {
   const std::size_t length = pending_.size();
-  if (!has_failed_ && !write_all(descriptor_, pending_ += closing, written_)) {
+  pending_ += closing;
+  if (!has_failed_ && !write_all(descriptor_, pending_, written_)) {
     has_failed_ = true;
     log(LogLevel::warning, "the trace ", quote(path_.native()),
         " ends early, since it cannot be written: ", last_cause());

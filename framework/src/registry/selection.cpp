@@ -152,6 +152,7 @@ void Selection::try_named(const Choice& choice) {
   const Listing* backend = usable(choice.name);
   if (backend == nullptr) return;
   std::vector<Candidate> candidates;
+  candidates.reserve(backend->info.devices.size());
   for (std::size_t i = 0; i < backend->info.devices.size(); ++i)
     candidates.push_back({backend, static_cast<int>(i)});
   try_among(choice, candidates);

@@ -74,7 +74,7 @@ void run_in_turns(benchmark::State& state, const Sides& sides) {
 }
 
 template <class Body>
-benchmark::internal::Benchmark* add_guarded(const std::string& name, Body body) {
+benchmark::internal::Benchmark* add_guarded(const std::string& name, const Body& body) {
   return benchmark::RegisterBenchmark(name.c_str(), [body](benchmark::State& state) {
     try {
       body(state);

@@ -15,7 +15,7 @@ using Side = std::function<double(std::int64_t count)>;
 
 template <class Work>
 Side repeat(Work work) {
-  return [work](std::int64_t count) mutable {
+  return [work = std::move(work)](std::int64_t count) mutable {
     for (std::int64_t i = 0; i < count; ++i) work();
     return 0.0;
   };

@@ -54,7 +54,7 @@ class PlainQueue {
 
 /// Times the queueing alone, or with `waits` each op and the wait for it.
 template <class Queue, class Wait>
-Side queueing(bool waits, Queue queue, Wait wait) {
+Side queueing(bool waits, const Queue& queue, const Wait& wait) {
   if (waits) return repeat([=] { queue(), wait(); });
   return [=](std::int64_t count) {
     std::chrono::duration<double> seconds{};

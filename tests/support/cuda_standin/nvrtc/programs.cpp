@@ -138,8 +138,9 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram handle, int count, const char* cons
     require_builtins();
     std::vector<std::string> key(options, options + count);
     for (const std::string& option : key) {
-      if (option.starts_with("-arch=") && std::atoi(option.c_str() + option.find('_') + 1) >
-                                              machine().settings.newest_nvrtc_architecture)
+      if (option.starts_with("-arch=") &&
+          std::strtol(option.c_str() + option.find('_') + 1, nullptr, 10) >
+              machine().settings.newest_nvrtc_architecture)
         violate("this NVRTC does not know " + option);
     }
     key.insert(key.end(), {program.name, program.source});
