@@ -18,6 +18,14 @@ bool suits_onednn(const sdk::Product& op) {
          (simd().lanes > 8 || !is_thin);
 }
 
+/// oneDNN's sgemm has kernels for a vector and for few rows, which are up to five times as fast as
+/// its matmul primitive.
+bool suits_sgemm(const sdk::Product& op) {
+  const auto order = sdk::BlasOrder::of(op.b);
+  const bool streams_b = order && order->by_rows && op.k * op.n >= 1 << 20;
+  return op.n == 1 || op.m <= (streams_b ? 64 : 8);
+}
+
 /// With few rows, packing `b` is much of the work, and a constant need be packed only once.
 bool suits_packing(const sdk::Product& op) {
   for (std::size_t i = 0; i + 2 < op.b.rank(); ++i) {
@@ -50,7 +58,8 @@ class MatmulKernel final : public Kernel {
       return;
     }
     const Team team(threads_);
-    primitive_ = onednn::product(one_matrix(c_), one_matrix(a_), one_matrix(b_), scratch_);
+    if (!suits_sgemm(op_))
+      primitive_ = onednn::product(one_matrix(c_), one_matrix(a_), one_matrix(b_), scratch_);
     context.settings().log(
         LogLevel::debug,
         "cpu: matmul runs on " + (primitive_ ? primitive_->implementation() : "sgemm"));
