@@ -2,7 +2,7 @@
 # Installs what is missing of the packages that Backplane is built with. Where there is no apt, it
 # prints what to install.
 #
-# Usage: sdk/dependencies.sh [tests] [python] [docs] [lint] [fuzz]
+# Usage: sdk/dependencies.sh [tests] [python] [docs] [lint] [fuzz] [emulation]
 set -euo pipefail
 
 packages=(g++ cmake ninja-build ccache libboost-dev libspdlog-dev libtomlplusplus-dev libcli11-dev
@@ -15,8 +15,9 @@ for group in "$@"; do
     docs) packages+=(doxygen) ;;
     lint) packages+=(shellcheck python3-venv git) ;;
     fuzz) packages+=(libclang-rt-dev) ;;
+    emulation) packages+=(qemu-user) ;;
     *)
-      echo "usage: $0 [tests] [python] [docs] [lint] [fuzz]" >&2
+      echo "usage: $0 [tests] [python] [docs] [lint] [fuzz] [emulation]" >&2
       exit 2
       ;;
   esac
