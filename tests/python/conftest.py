@@ -3,6 +3,7 @@ whose toy plugins and CUDA stand-in they use. On a machine with a GPU, they use 
 
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -17,6 +18,8 @@ BUILD = Path(os.environ.get("BACKPLANE_BUILD", Path(__file__).parents[2] / "buil
 for name in [name for name in os.environ if name.startswith("BACKPLANE_")]:
     del os.environ[name]
 os.environ.update(XDG_CONFIG_HOME="/nonexistent", XDG_CONFIG_DIRS="/nonexistent")
+# A shell's background job ignores Ctrl-C, and so would Python and its children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
