@@ -20,12 +20,17 @@ std::string declined_call(const Outcome& outcome) {
   return text.substr(0, text.rfind(", and op_fallback is"));
 }
 
-/// Waits for the devices that `body` opens. Work that it left queued would otherwise keep them open
-/// into the next case, and could fail unseen.
-void run_to_the_end(const Opener& open, const std::function<void(const Opener&)>& body) {
-  std::vector<Device> opened;
-  body([&] { return opened.emplace_back(open()); });
-  for (const Device& device : opened) device.synchronize();
+Outcome outcome_of(const std::function<void()>& action) {
+  try {
+    action();
+    return {};
+  } catch (const Outcome& outcome) {
+    return outcome;
+  } catch (const std::exception& error) {
+    return {Outcome::Kind::failed, std::string(unexpected) + error.what()};
+  } catch (...) {
+    return {Outcome::Kind::failed, "unexpected exception of an unknown type"};
+  }
 }
 
 }  // namespace
@@ -63,7 +68,6 @@ void add_case(std::vector<Case>& list, const std::string& name, void (*body)(Ben
   list.push_back({name, [body](const Opener& open, const bp_backend*) {
                     Bench bench(open());
                     body(bench);
-                    bench.device.synchronize();
                   }});
 }
 
@@ -74,14 +78,12 @@ void add_case(std::vector<Case>& list, const std::string& name, std::span<const 
                     [body, dtype](const Opener& open, const bp_backend*) {
                       Bench bench(open());
                       body(bench, dtype);
-                      bench.device.synchronize();
                     }});
   }
 }
 
 void add_case(std::vector<Case>& list, const std::string& name, void (*body)(const Opener&)) {
-  list.push_back(
-      {name, [body](const Opener& open, const bp_backend*) { run_to_the_end(open, body); }});
+  list.push_back({name, [body](const Opener& open, const bp_backend*) { body(open); }});
 }
 
 void add_case(std::vector<Case>& list, const std::string& name, void (*body)(Port&)) {
@@ -116,16 +118,17 @@ const std::vector<Case>& cases() {
 }
 
 Outcome run(const Case& test, const Opener& open, const bp_backend* table) {
-  try {
-    test.body(open, table);
-    return {};
-  } catch (const Outcome& outcome) {
-    return outcome;
-  } catch (const std::exception& error) {
-    return {Outcome::Kind::failed, std::string(unexpected) + error.what()};
-  } catch (...) {
-    return {Outcome::Kind::failed, "unexpected exception of an unknown type"};
+  // Such a case must be alone in the plugin, so no device is kept open beside it.
+  if (test.needs_table) return outcome_of([&] { test.body(open, table); });
+
+  std::vector<Device> opened;
+  Outcome outcome =
+      outcome_of([&] { test.body([&] { return opened.emplace_back(open()); }, table); });
+  for (const Device& device : opened) {
+    const Outcome rest = outcome_of([&] { device.synchronize(); });
+    if (outcome.kind == Outcome::Kind::passed) outcome = rest;
   }
+  return outcome;
 }
 
 Outcome run_natively(const Case& test, const Opener& strict, const Opener& lenient,

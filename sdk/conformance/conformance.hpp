@@ -31,7 +31,9 @@ struct Outcome {
 const std::vector<Case>& cases();
 
 /// Runs one case, whichever way its ops are routed. Does not throw. `table` is that of the
-/// device's backend; without it, the cases that need it are skipped.
+/// device's backend; without it, the cases that need it are skipped. However the case ends, this
+/// waits for the devices that it opened: work left queued would keep them open into the next case,
+/// and could fail unseen.
 Outcome run(const Case& test, const Opener& open, const bp_backend* table = nullptr);
 
 /// Runs one case so that a fallback is never a pass. `strict` opens the device with `op_fallback`
