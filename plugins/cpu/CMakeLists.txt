@@ -8,16 +8,22 @@ backplane_add_plugin(cpu
   context.cpp
   convert.cpp
   convolution.cpp
+  convolution_cut.cpp
   data.cpp
+  direct_convolution.cpp
   elementwise.cpp
   matmul.cpp
-  onednn.cpp
+  onednn_call.cpp
+  onednn_convolution.cpp
+  onednn_product.cpp
+  openmp.cpp
   pooling.cpp
+  product.cpp
   reduction.cpp
   rows.cpp
   simd.cpp
   system.cpp
-  team.cpp
+  thread_pool.cpp
   weight_gradient.cpp)
 target_include_directories(backplane_cpu PRIVATE .)
 target_include_directories(backplane_cpu SYSTEM PRIVATE ${BACKPLANE_DNNL_INCLUDE_DIR})

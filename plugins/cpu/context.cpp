@@ -11,15 +11,15 @@
 
 #include "kernels.hpp"
 #include "onednn.hpp"
+#include "openmp.hpp"
 #include "simd.hpp"
 #include "system.hpp"
-#include "team.hpp"
+#include "thread_pool.hpp"
 
 namespace backplane::cpu {
 namespace {
 
 constexpr std::uint64_t huge_page = 2 << 20;
-constexpr int max_threads = 1024;
 
 /// By every open. The system promises memory that it does not have, and then kills the process.
 std::atomic<std::uint64_t> allocated{0};
@@ -35,12 +35,14 @@ std::uint64_t memory_total() {
   return total;
 }
 
+int thread_budget() { return this_system().thread_budget(thread_cpus().count()); }
+
 int default_threads() {
   static const int threads = [] {
     const char* variable = secure_getenv("OMP_NUM_THREADS");
     const long asked = variable == nullptr ? 0 : std::strtol(variable, nullptr, 10);
-    return static_cast<int>(std::min<long>(
-        {this_system().thread_budget(), asked > 0 ? asked : max_threads, max_threads}));
+    return static_cast<int>(
+        std::min<long>({thread_budget(), asked > 0 ? asked : max_threads, max_threads}));
   }();
   return threads;
 }
@@ -48,7 +50,7 @@ int default_threads() {
 /// The budget may have shrunk since the default was taken, as in a forked and pinned worker.
 int threads_for(const sdk::Settings& settings) {
   const auto asked = static_cast<int>(settings.number("threads"));
-  return asked == default_threads() ? std::min(asked, this_system().thread_budget()) : asked;
+  return asked == default_threads() ? std::min(asked, thread_budget()) : asked;
 }
 
 }  // namespace
@@ -75,12 +77,23 @@ std::vector<DeviceInfo> CPUContext::devices(const sdk::Settings& settings) {
 }
 
 CPUContext::CPUContext(int /*index*/, const sdk::Settings& settings)
-    : settings_(settings), threads_(threads_for(settings)) {}
+    : settings_(settings), threads_(threads_for(settings)) {
+  static std::atomic<bool> has_warned{false};
+  if (!onednn::is_usable() && !has_warned.exchange(true)) {
+    settings.log(LogLevel::warning,
+                 "cpu: this build of oneDNN would ignore the option \"threads\", so slower kernels "
+                 "are used; install one that is built for OpenMP or sequentially");
+  }
+}
 
 void* CPUContext::allocate(std::uint64_t bytes) {
   if (allocated + bytes > memory_total()) {
     throw Error(ErrorCode::out_of_memory, "that would pass the " + std::to_string(memory_total()) +
                                               " bytes that this process may use");
+  }
+  if (!has_address_space(bytes + address_space_headroom)) {
+    throw Error(ErrorCode::out_of_memory,
+                "that would leave the process too little under its ulimit -v or -d");
   }
   if (bytes >= huge_page) return map_huge_pages(bytes);
   void* memory = nullptr;
@@ -153,8 +166,6 @@ void CPUContext::parallel_for(std::int64_t count, bp_range_body body, void* user
   cpu::parallel_for(threads_, count, 1 << 15,
                     [&](std::int64_t begin, std::int64_t end) { body(user, begin, end); });
 }
-
-void CPUContext::thread_idle() noexcept { Team::rest(); }
 
 }  // namespace backplane::cpu
 

@@ -28,7 +28,6 @@ class CPUContext final : public sdk::Context {
   Address memory_import(void* native, std::uint64_t bytes) override;
   std::unique_ptr<Kernel> prepare(sdk::Op& op) override;
   void parallel_for(std::int64_t count, bp_range_body body, void* user) override;
-  void thread_idle() noexcept override;
 
  private:
   void* map_huge_pages(std::uint64_t bytes);

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "simd.hpp"
-#include "team.hpp"
+#include "thread_pool.hpp"
 
 namespace backplane::cpu {
 namespace {

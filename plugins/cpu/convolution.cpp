@@ -1,9 +1,9 @@
-#include <cstring>
+#include <atomic>
 
+#include "direct_convolution.hpp"
 #include "elementwise.hpp"
 #include "kernels.hpp"
 #include "onednn.hpp"
-#include "team.hpp"
 #include "weight_gradient.hpp"
 
 namespace backplane::cpu {
@@ -11,30 +11,40 @@ namespace {
 
 using Part = sdk::Convolution::Part;
 
+/// Images are channels-last f32. Weights are dense f32, and stay channels-last if they are.
+Layout wanted_layout(const sdk::Convolution& op, std::size_t part) {
+  const Layout& given = op.operands[part];
+  if (part != Part::bias) {
+    const Layout last = sdk::channels_last(DType::f32, given.shape);
+    if (part != Part::w || sdk::same_strides(given, last)) return last;
+  }
+  return {DType::f32, given.shape, dense_strides(given.shape)};
+}
+
 class ConvolutionKernel final : public Kernel {
  public:
-  ConvolutionKernel(const CPUContext& context, sdk::Op& op) : threads_(context.threads()), op_(op) {
-    for (std::size_t part = 0; part < (op_.has_bias ? 4U : 3U); ++part) {
-      const Layout& given = op_.operands[part];
-      Layout wanted{DType::f32, given.shape, dense_strides(given.shape)};
-      if (part != Part::bias) {
-        const Layout last = sdk::channels_last(DType::f32, given.shape);
-        if (part != Part::w || sdk::same_strides(given, last)) wanted = last;
-      }
-      // Constant weights are brought into that form as they are packed, and not at each launch.
-      const bool is_packed =
-          part == Part::w && op_.operands[part].is_constant && op_.operands[Part::x].count() > 0;
-      operands_.emplace_back(is_packed ? wanted : given, wanted, scratch_);
+  ConvolutionKernel(const CPUContext& context, sdk::Op& op)
+      : threads_(context.threads()),
+        op_(op),
+        weights_(wanted_layout(op_, Part::w)),
+        // oneDNN's own activations lose NaN.
+        epilogue_(wanted_layout(op_, Part::y), nullptr, op_.activation) {
+    const auto stage = [&](std::size_t part) {
+      operands_[part].emplace(op_.operands[part], wanted_layout(op_, part), scratch_);
+    };
+    stage(Part::x);
+    stage(Part::y);
+    if (op_.has_bias) stage(Part::bias);
+    if (op_.operands[Part::x].count() > 0) {
+      primitive_ = narrow_weight_gradient(op_, weights_, threads_, scratch_);
+      if (!primitive_) primitive_ = onednn::convolution(op_, weights_, threads_, scratch_);
     }
-    // oneDNN's own activations lose NaN.
-    epilogue_.emplace(operands_[Part::y].layout(), nullptr, op_.activation);
-    if (op_.operands[Part::x].count() == 0) return;
-    const Team team(threads_);
-    const Layout& weights = operands_[Part::w].layout();
-    primitive_ = narrow_weight_gradient(op_, weights, threads_, scratch_);
-    if (!primitive_) primitive_ = onednn::convolution(op_, weights, scratch_);
-    context.settings().log(LogLevel::debug, "cpu: " + std::string(op.name()) + " runs on " +
-                                                primitive_->implementation());
+    // Packed weights are converted as they are packed, and not at each launch.
+    operands_[Part::w].emplace(packed_bytes(1) > 0 ? weights_ : Layout(op_.operands[Part::w]),
+                               weights_, scratch_);
+    context.settings().log(LogLevel::debug,
+                           "cpu: " + std::string(op.name()) + " runs on " +
+                               (primitive_ ? primitive_->implementation() : "direct"));
   }
 
   std::uint64_t scratch_bytes() const override { return scratch_.size(); }
@@ -43,27 +53,25 @@ class ConvolutionKernel final : public Kernel {
     return input == 1 && primitive_ ? primitive_->packed_bytes() : 0;
   }
   void pack(bp_queue /*queue*/, std::size_t /*input*/, Address dst, Address src) override {
-    const Team team(threads_);
-    const Layout& wanted = operands_[Part::w].layout();
-    std::vector<std::byte> weights(wanted.extent());
-    Copier(wanted, op_.operands[Part::w])(threads_, weights.data(), sdk::pointer(src));
+    std::vector<std::byte> weights(weights_.extent());
+    Copier(weights_, op_.operands[Part::w])(threads_, weights.data(), sdk::pointer(src));
     primitive_->pack(sdk::pointer(dst), weights.data());
   }
 
   void launch(bp_queue /*queue*/, const bp_launch& launch) override {
-    const Team team(threads_);
     Primitive::Pointers data{};
-    for (std::size_t i = 0; i < operands_.size(); ++i) {
+    for (std::size_t i = 0; i < operands_.size() && operands_[i]; ++i) {
       const bp_address address = op_.address(launch, static_cast<Part>(i));
-      data[i] = is_written(i) ? operands_[i].place(address, launch)
-                              : operands_[i].read(threads_, address, launch);
-      if (is_written(i) && !primitive_) std::memset(data[i], 0, operands_[i].layout().extent());
+      data[i] = is_written(i) ? operands_[i]->place(address, launch)
+                              : operands_[i]->read(threads_, address, launch);
     }
-    if (primitive_) primitive_->run(data, sdk::pointer(launch.scratch));
-    (*epilogue_)(threads_, data[Part::y], nullptr);
-    for (std::size_t i = 0; i < operands_.size(); ++i) {
+    if (!primitive_ || !primitive_->run(data, sdk::pointer(launch.scratch)))
+      convolve_directly(op_, weights_, threads_, data);
+    if (!has_run_.exchange(true)) onednn::watch_for_exit();
+    epilogue_(threads_, data[Part::y], nullptr);
+    for (std::size_t i = 0; i < operands_.size() && operands_[i]; ++i) {
       if (is_written(i))
-        operands_[i].write_back(threads_, op_.address(launch, static_cast<Part>(i)), launch);
+        operands_[i]->write_back(threads_, op_.address(launch, static_cast<Part>(i)), launch);
     }
   }
 
@@ -74,10 +82,12 @@ class ConvolutionKernel final : public Kernel {
 
   int threads_;
   sdk::Convolution op_;
+  Layout weights_;
+  Epilogue<float> epilogue_;
   sdk::ScratchPlan scratch_;
-  std::vector<Staged> operands_;
-  std::optional<Epilogue<float>> epilogue_;
-  std::unique_ptr<Primitive> primitive_;  ///< Null for an empty batch, whose gradients are 0.
+  std::array<std::optional<Staged>, 4> operands_;
+  std::unique_ptr<Primitive> primitive_;  ///< Null if only `convolve_directly` takes the op.
+  std::atomic<bool> has_run_{false};
 };
 
 }  // namespace

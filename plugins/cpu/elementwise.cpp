@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "kernels.hpp"
-#include "team.hpp"
+#include "thread_pool.hpp"
 
 namespace backplane::cpu {
 

@@ -1,9 +1,11 @@
+#include <atomic>
 #include <backplane/sdk/product.hpp>
 
 #include "elementwise.hpp"
 #include "kernels.hpp"
 #include "onednn.hpp"
-#include "team.hpp"
+#include "product.hpp"
+#include "thread_pool.hpp"
 
 namespace backplane::cpu {
 namespace {
@@ -32,7 +34,7 @@ bool suits_packing(const sdk::Product& op) {
     if (op.b.shape[i] > 1 && op.b.strides[i] != 0) return false;
   }
   // A narrow one would be mostly padding, and oneDNN packs nothing for a single row.
-  return op.b.is_constant && op.m <= 128 && op.n >= 16 &&
+  return op.b.is_constant && op.m <= 128 && op.n >= 16 && op.k < DeepProduct<float>::least_depth &&
          (op.m > 1 || op.b.dtype != DType::f32 || !suits_onednn(op));
 }
 
@@ -47,22 +49,27 @@ class MatmulKernel final : public Kernel {
         c_(stage(op_.out)),
         a_(stage(op_.a)),
         b_(packs_ ? Staged(op_.b, op_.b, scratch_) : stage(op_.b)),
-        batch_(sdk::make_loop(sdk::Order::row_major, sdk::leading(op_.out.shape, 2),
-                              c_.layout().strides, a_.layout().strides, b_.layout().strides)),
+        products_{one_matrix(c_),
+                  one_matrix(a_),
+                  one_matrix(b_),
+                  sdk::make_loop(sdk::Order::row_major, sdk::leading(op_.out.shape, 2),
+                                 c_.layout().strides, a_.layout().strides, b_.layout().strides),
+                  op_.m,
+                  op_.n,
+                  op_.k},
         epilogue_(c_.layout(), op_.bias ? &*op_.bias : nullptr, op_.activation) {
-    if (!uses_onednn_) {
-      const bool is_deep = !packs_ && batch_.count == 1 && op_.m <= 64 && op_.n >= 64 &&
-                           op_.n <= op_.k && c_.layout().strides.back() == 1;
-      depth_parts_ = is_deep ? std::clamp<std::int64_t>(op_.k / 256, 1, threads_) : 1;
+    if (op_.k >= DeepProduct<T>::least_depth) {
+      deep_.emplace(products_, threads_, uses_onednn_, scratch_);
+    } else if (!uses_onednn_) {
+      const bool has_layers = !packs_ && products_.batch.count == 1 && op_.m <= 64 && op_.n >= 64 &&
+                              op_.n <= op_.k && c_.layout().strides.back() == 1;
+      depth_parts_ = has_layers ? std::clamp<std::int64_t>(op_.k / 256, 1, threads_) : 1;
       partials_ = scratch_.reserve((depth_parts_ - 1) * op_.m * op_.n * sizeof(T));
-      return;
+    } else if constexpr (std::is_same_v<T, float>) {
+      library_.emplace(products_, threads_, !suits_sgemm(op_), scratch_);
+      context.settings().log(LogLevel::debug, "cpu: matmul runs on " + library_->implementation());
     }
-    const Team team(threads_);
-    if (!suits_sgemm(op_))
-      primitive_ = onednn::product(one_matrix(c_), one_matrix(a_), one_matrix(b_), scratch_);
-    context.settings().log(
-        LogLevel::debug,
-        "cpu: matmul runs on " + (primitive_ ? primitive_->implementation() : "sgemm"));
+    if (uses_onednn_) onednn::check_room_for_code();
   }
 
   std::uint64_t scratch_bytes() const override { return scratch_.size(); }
@@ -103,20 +110,23 @@ class MatmulKernel final : public Kernel {
 
     if (packs_ && alpha != 0) {
       multiply_by_packed(data, alpha, beta);
-    } else if (uses_onednn_ && alpha != 0) {
-      multiply_by_onednn(data, sdk::pointer(launch.scratch), alpha, beta);
+    } else if (deep_ && alpha != 0) {
+      (*deep_)(data, sdk::pointer(launch.scratch), alpha, beta);
+    } else if (library_ && alpha != 0) {
+      (*library_)(data, sdk::pointer(launch.scratch), alpha, beta);
     } else if (depth_parts_ > 1 && alpha != 0) {
       multiply_in_layers(data, reinterpret_cast<T*>(sdk::pointer(launch.scratch) + partials_),
                          alpha, beta);
     } else {
       multiply_in_tiles(data, alpha, beta);
     }
+    if (uses_onednn_ && alpha != 0 && !has_run_.exchange(true)) onednn::watch_for_exit();
     epilogue_(threads_, data[0], op_.bias ? sdk::pointer(launch.inputs[2]) : nullptr);
     c_.write_back(threads_, launch.outputs[0], launch);
   }
 
  private:
-  using Operands = std::array<std::byte*, 3>;
+  using Operands = typename Products<T>::Data;
   static constexpr std::int64_t band = Vectors<T>::packed_width;
 
   Staged stage(const Layout& given) {
@@ -148,41 +158,16 @@ class MatmulKernel final : public Kernel {
         all.dtype, {all.shape[rows], all.shape.back()}, {all.strides[rows], all.strides.back()}};
   }
 
-  template <class E>
-  static Matrix<E> matrix(const Staged& operand, std::byte* data, std::int64_t offset) {
-    const Dims& strides = operand.layout().strides;
-    return {reinterpret_cast<E*>(data) + offset, strides[strides.size() - 2], strides.back()};
-  }
-
-  void multiply_by_onednn(const Operands& data, std::byte* scratch, T alpha, T beta) {
-    if constexpr (std::is_same_v<T, float>) {
-      const Team team(threads_);
-      for (std::int64_t i = 0; i < batch_.count; ++i) {
-        const auto at = batch_.offsets(i);
-        if (primitive_ && alpha == 1 && beta == 0) {
-          primitive_->run({data[1] + at[1] * sizeof(T), data[2] + at[2] * sizeof(T),
-                           data[0] + at[0] * sizeof(T)},
-                          scratch);
-        } else {
-          onednn::multiply(matrix<T>(c_, data[0], at[0]), matrix<const T>(a_, data[1], at[1]),
-                           matrix<const T>(b_, data[2], at[2]), op_.m, op_.n, op_.k, alpha, beta);
-        }
-      }
-    }
-  }
-
   void multiply_by_packed(const Operands& data, T alpha, T beta) const {
     const std::int64_t bands = (op_.n + band - 1) / band;
-    parallel_for(threads_, batch_.count * bands, (op_.m + 4) * band * op_.k / 4,
+    parallel_for(threads_, products_.batch.count * bands, (op_.m + 4) * band * op_.k / 4,
                  [&](std::int64_t begin, std::int64_t end) {
                    for (std::int64_t i = begin; i < end; ++i) {
-                     const auto at = batch_.offsets(i / bands);
+                     const auto [c, a, b] = products_.at(data, i / bands);
                      const std::int64_t column = i % bands * band;
                      simd().of<T>().multiply_packed(
-                         matrix<T>(c_, data[0], at[0]).from(0, column),
-                         matrix<const T>(a_, data[1], at[1]),
-                         reinterpret_cast<const T*>(data[2]) + column * op_.k, op_.m,
-                         std::min(band, op_.n - column), op_.k, alpha, beta);
+                         c.from(0, column), a, reinterpret_cast<const T*>(data[2]) + column * op_.k,
+                         op_.m, std::min(band, op_.n - column), op_.k, alpha, beta);
                    }
                  });
   }
@@ -191,20 +176,21 @@ class MatmulKernel final : public Kernel {
   /// ops share it out, so that weights stay in the cache of the core that updates them.
   void multiply_in_layers(const Operands& data, T* partials, T alpha, T beta) const {
     const Vectors<T>& vectors = simd().of<T>();
-    const Matrix<T> c = matrix<T>(c_, data[0], 0);
+    const auto matrices = products_.at(data, 0);
+    const Matrix<T> c = matrices.c;
     const auto layer = [&](std::int64_t part) {
       return Matrix<T>{partials + (part - 1) * op_.m * op_.n, op_.n, 1};
     };
-    parallel_for(
-        threads_, depth_parts_, op_.m * op_.n * 64, [&](std::int64_t begin, std::int64_t end) {
-          for (std::int64_t part = begin; part < end; ++part) {
-            const std::int64_t start = op_.k * part / depth_parts_;
-            vectors.multiply(
-                part == 0 ? c : layer(part), matrix<const T>(a_, data[1], 0).from(0, start),
-                matrix<const T>(b_, data[2], 0).from(start, 0), op_.m, op_.n,
-                op_.k * (part + 1) / depth_parts_ - start, alpha, part == 0 ? beta : 0);
-          }
-        });
+    parallel_for(threads_, depth_parts_, op_.m * op_.n * 64,
+                 [&](std::int64_t begin, std::int64_t end) {
+                   for (std::int64_t part = begin; part < end; ++part) {
+                     const std::int64_t start = op_.k * part / depth_parts_;
+                     vectors.multiply(part == 0 ? c : layer(part), matrices.a.from(0, start),
+                                      matrices.b.from(start, 0), op_.m, op_.n,
+                                      op_.k * (part + 1) / depth_parts_ - start, alpha,
+                                      part == 0 ? beta : 0);
+                   }
+                 });
     parallel_for(threads_, op_.m, op_.n * depth_parts_, [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t row = begin; row < end; ++row) {
         T* sums = c.from(row, 0).data;
@@ -221,18 +207,16 @@ class MatmulKernel final : public Kernel {
     const std::int64_t across = (op_.n + edge - 1) / edge;
     std::int64_t down = (op_.m + edge - 1) / edge;
     const std::int64_t cost = op_.m / down * std::min(op_.n, edge) * (op_.k + 1) / 4 + 1;
-    if (batch_.count * across * down < threads_ && op_.m >= 12)
+    if (products_.batch.count * across * down < threads_ && op_.m >= 12)
       down = std::min<std::int64_t>(threads_, op_.m / 6);
-    parallel_for(threads_, batch_.count * down * across, cost,
+    parallel_for(threads_, products_.batch.count * down * across, cost,
                  [&](std::int64_t begin, std::int64_t end) {
                    for (std::int64_t i = begin; i < end; ++i) {
-                     const auto at = batch_.offsets(i / across / down);
+                     const auto [c, a, b] = products_.at(data, i / across / down);
                      const std::int64_t stripe = i / across % down;
                      const std::int64_t row = op_.m * stripe / down;
                      const std::int64_t column = i % across * edge;
-                     simd().of<T>().multiply(matrix<T>(c_, data[0], at[0]).from(row, column),
-                                             matrix<const T>(a_, data[1], at[1]).from(row, 0),
-                                             matrix<const T>(b_, data[2], at[2]).from(0, column),
+                     simd().of<T>().multiply(c.from(row, column), a.from(row, 0), b.from(0, column),
                                              op_.m * (stripe + 1) / down - row,
                                              std::min(edge, op_.n - column), alpha == 0 ? 0 : op_.k,
                                              alpha, beta);
@@ -246,11 +230,13 @@ class MatmulKernel final : public Kernel {
   bool uses_onednn_;
   sdk::ScratchPlan scratch_;
   Staged c_, a_, b_;
-  sdk::Loop<3> batch_;
+  Products<T> products_;
   Epilogue<T> epilogue_;
   std::int64_t depth_parts_ = 1;
   std::uint64_t partials_ = 0;
-  std::unique_ptr<Primitive> primitive_;
+  std::optional<LibraryProduct> library_;
+  std::optional<DeepProduct<T>> deep_;
+  std::atomic<bool> has_run_{false};
 };
 
 }  // namespace

@@ -7,8 +7,7 @@
 
 namespace backplane::cpu {
 
-/// A prepared computation on f32 operands in a fixed layout. Run it only while holding a `Team`,
-/// with as many threads as it was prepared for.
+/// A prepared computation on f32 operands in a fixed layout. Several threads may run it at once.
 class Primitive {
  public:
   /// The operands are x, w, y and the bias of a convolution, or a, b and c of a product.
@@ -21,11 +20,12 @@ class Primitive {
 
   /// Which kernel it runs, such as "jit:avx2".
   virtual std::string implementation() const = 0;
-  virtual void run(const Pointers& operands, std::byte* scratch) = 0;
+  /// False if its library can no longer be used, as during `exit`. The output is then unspecified.
+  virtual bool run(const Pointers& operands, std::byte* scratch) const = 0;
 
-  /// Not 0 if `run` takes its constant weights as `pack` writes them.
+  /// Not 0 if `run` takes its constant weights as `pack` writes them. Such a run always succeeds.
   virtual std::uint64_t packed_bytes() const { return 0; }
-  virtual void pack(std::byte* /*packed*/, std::byte* /*weights*/) {}
+  virtual void pack(std::byte* /*packed*/, std::byte* /*weights*/) const {}
 };
 
 }  // namespace backplane::cpu

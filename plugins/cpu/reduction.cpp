@@ -5,7 +5,7 @@
 #include "convert.hpp"
 #include "kernels.hpp"
 #include "simd.hpp"
-#include "team.hpp"
+#include "thread_pool.hpp"
 
 namespace backplane::cpu {
 namespace {

@@ -5,7 +5,7 @@
 #include "convert.hpp"
 #include "kernels.hpp"
 #include "simd.hpp"
-#include "team.hpp"
+#include "thread_pool.hpp"
 
 namespace backplane::cpu {
 namespace {
@@ -91,32 +91,40 @@ class RowKernel final : public Kernel {
         is_loss ? read_label(row, index) : std::pair<std::int64_t, T>(-1, 0);
     // The exponentials wait in the output, if that has their type, or else in a row's only tile.
     const bool waits_in_output = has_out_ && out_.is_in_place() && id_ != OpId::log_softmax;
-    double sum = 0;
+    ExponentialSum terms;
     pass(row, [&](const T* x, std::int64_t start, std::int64_t count) {
-      T* powers = waits_in_output ? target(row, start) : row.work.data();
-      vectors_.map(Function::shift_exp, powers, x, nullptr, count, top, 1);
-      sum += vectors_.fold(Function::add, powers, count);
+      vectors_.exponentials(waits_in_output ? target(row, start) : row.work.data(), x, count, top,
+                            terms);
     });
+    // All but the largest term. A confident row's logarithm and gradient are about that small.
+    const double others = terms.ones - 1 + terms.rest;
+    const double sum = 1 + others;
+    const auto log_sum = [&] { return others < 1e-3 ? std::log1p(others) : std::log(sum); };
     if (id_ == OpId::log_softmax) {
-      const auto log_sum = static_cast<T>(std::log(sum));
-      return pass(row, [&](const T* x, std::int64_t start, std::int64_t count) {
-        vectors_.normalise(target(row, start), x, nullptr, nullptr, count, top, log_sum, 1);
+      return pass(row, [&, shift = static_cast<T>(log_sum())](const T* x, std::int64_t start,
+                                                              std::int64_t count) {
+        vectors_.normalise(target(row, start), x, nullptr, nullptr, count, top, shift, 1);
         store(row, start, count);
       });
     }
     if (is_loss) {
-      const auto loss = static_cast<T>(std::log(sum) - (static_cast<double>(chosen) - top));
+      const auto loss = static_cast<T>(log_sum() - (static_cast<double>(chosen) - top));
       loss_.write(pointer(row.launch.outputs[0]), index * loss_.stride(), 1, &loss);
     }
     if (!has_out_) return;
     const double scale = is_loss ? row.launch.scalars[0].value.f64 : 1;
-    pass(row, [&, at = label](const T* x, std::int64_t start, std::int64_t count) {
+    // The exponentials are unscaled last, unless they would overflow on the way.
+    const T last_factor = std::abs(scale) < 0x1p32 ? 1 / softmax_scale<T> : 1;
+    const auto factor = static_cast<T>(scale / (sum * softmax_scale<T> * last_factor));
+    pass(row, [&, at = label, is_top = chosen == top](const T* x, std::int64_t start,
+                                                      std::int64_t count) {
       T* result = target(row, start);
       if (!waits_in_output && length_ > tile_length)
-        vectors_.map(Function::shift_exp, result, x, nullptr, count, top, 1);
-      vectors_.map(Function::shift_scale, result, result, nullptr, count, 0,
-                   static_cast<T>(scale / sum));
-      if (at >= start && at < start + count) result[at - start] -= static_cast<T>(scale);
+        vectors_.exponentials(result, x, count, top, terms);
+      vectors_.map(Function::scale_twice, result, result, nullptr, count, factor, last_factor);
+      if (at >= start && at < start + count)
+        result[at - start] =
+            static_cast<T>(is_top ? -scale * others / sum : result[at - start] - scale);
       store(row, start, count);
     });
   }
@@ -134,31 +142,57 @@ class RowKernel final : public Kernel {
     return {label, chosen};
   }
 
+  /// As `pass`, on the row times a power of two.
+  template <class Visit>
+  void scaled_pass(Row& row, T factor, const Visit& visit) const {
+    pass(row, [&](const T* x, std::int64_t start, std::int64_t count) {
+      if (factor != 1) vectors_.map(Function::axpby, row.loaded.data(), x, x, count, factor, 0);
+      visit(factor != 1 ? row.loaded.data() : x, start, count);
+    });
+  }
+
+  struct Moments {
+    T rough_mean;
+    double mean_error, variance;
+  };
+
   /// The deviations from a rough mean give its error and the variance, with no cancellation.
-  void layer_norm(Row& row) const {
+  [[gnu::always_inline]] Moments moments(Row& row, T factor) const {
     const auto length = static_cast<double>(length_);
     double sum = 0;
-    pass(row, [&](const T* x, std::int64_t, std::int64_t count) {
+    scaled_pass(row, factor, [&](const T* x, std::int64_t, std::int64_t count) {
       sum += vectors_.fold(Function::add, x, count);
     });
     const auto rough = static_cast<T>(sum / length);
     double error = 0;
     double squares = 0;
-    pass(row, [&](const T* x, std::int64_t, std::int64_t count) {
+    scaled_pass(row, factor, [&](const T* x, std::int64_t, std::int64_t count) {
       const auto [differences, their_squares] = vectors_.deviations(x, count, rough);
       error += differences / length;
       squares += their_squares;
     });
-    const double variance = std::max(squares / length - error * error, 0.0);
-    const auto scale = static_cast<T>(1 / std::sqrt(variance + row.launch.scalars[0].value.f64));
-    pass(row, [&](const T* x, std::int64_t start, std::int64_t count) {
+    return {rough, error, std::max(squares / length - error * error, 0.0)};
+  }
+
+  /// A row whose squares overflow or underflow in `T` is scaled to where they do not.
+  void layer_norm(Row& row) const {
+    constexpr T step = std::is_same_v<T, float> ? 0x1p80 : 0x1p600;
+    constexpr double least = std::is_same_v<T, float> ? 0x1p-100 : 0x1p-900;
+    const double epsilon = row.launch.scalars[0].value.f64;
+    Moments found = moments(row, 1);
+    const bool is_tiny = found.variance + epsilon < least && std::abs(found.rough_mean) < 1;
+    const T factor = !std::isfinite(found.variance) ? 1 / step : is_tiny ? step : 1;
+    if (factor != 1) found = moments(row, factor);
+    double scale = 1 / std::sqrt(found.variance + epsilon * factor * factor);
+    if (epsilon > 0) scale = std::min<double>(scale, std::numeric_limits<T>::max());
+    scaled_pass(row, factor, [&](const T* x, std::int64_t start, std::int64_t count) {
       const auto affine = [&](std::size_t i, Tile<T>& tile) {
         return affine_[i] ? affine_[i]->read(pointer(row.launch.inputs[1 + i]),
                                              start * affine_[i]->stride(), count, tile)
                           : nullptr;
       };
       vectors_.normalise(target(row, start), x, affine(0, row.weight), affine(1, row.bias), count,
-                         rough, static_cast<T>(error), scale);
+                         found.rough_mean, static_cast<T>(found.mean_error), static_cast<T>(scale));
       store(row, start, count);
     });
   }

@@ -29,19 +29,20 @@ HWY_BEFORE_NAMESPACE();
 namespace backplane::cpu::HWY_NAMESPACE {
 
 Simd make_simd() {
-  return {
-      hwy::TargetName(HWY_TARGET),
-      hn::Lanes(hn::ScalableTag<float>()),
-      {map<float>, stream_out<float>, fold<float>, fold_four_rows<float>, deviations<float>,
-       normalise<float>, multiply<float>, pack_matrix<float>, multiply_packed<float>},
-      {map<double>, stream_out<double>, fold<double>, fold_four_rows<double>, deviations<double>,
-       normalise<double>, multiply<double>, pack_matrix<double>, multiply_packed<double>},
-      fill,
-      cast_run_for,
-      draw_uniform,
-      draw_normal,
-      pool,
-      correlate};
+  return {hwy::TargetName(HWY_TARGET),
+          hn::Lanes(hn::ScalableTag<float>()),
+          {map<float>, stream_out<float>, fold<float>, dot<float>, fold_four_rows<float>,
+           exponentials<float>, deviations<float>, normalise<float>, multiply<float>,
+           pack_matrix<float>, multiply_packed<float>},
+          {map<double>, stream_out<double>, fold<double>, dot<double>, fold_four_rows<double>,
+           exponentials<double>, deviations<double>, normalise<double>, multiply<double>,
+           pack_matrix<double>, multiply_packed<double>},
+          fill,
+          cast_run_for,
+          draw_uniform,
+          draw_normal,
+          pool,
+          correlate};
 }
 
 }  // namespace backplane::cpu::HWY_NAMESPACE

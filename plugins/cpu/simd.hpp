@@ -18,8 +18,7 @@ enum class Function {
   neg, abs, exp, log, sqrt, tanh, sigmoid, relu, gelu,
   // clang-format on
   gelu_tanh,
-  shift_scale,  ///< (a - alpha) * beta
-  shift_exp,    ///< exp(a - alpha)
+  scale_twice,  ///< a * alpha * beta, where beta is 1 or 1 / `softmax_scale`
   add_relu,     ///< relu(a + b)
 };
 
@@ -40,6 +39,16 @@ struct Matrix {
   std::int64_t row_stride, column_stride;
 };
 
+/// A softmax's exponentials are kept this many times too large, so that none is subnormal.
+template <class T>
+inline constexpr T softmax_scale = std::is_same_v<T, float> ? 0x1p64 : 1;
+
+/// A sum of exponentials, with the terms that are 1 kept apart: the others may be too small to show
+/// beside them.
+struct ExponentialSum {
+  double ones = 0, rest = 0;
+};
+
 template <class T>
 struct Vectors {
   /// A function of one element ignores `b`.
@@ -49,9 +58,13 @@ struct Vectors {
   void (*stream_out)(T* out, const T* values, std::int64_t count);
   /// Folds at least one element with `add`, `min` or `max`.
   T (*fold)(Function function, const T* values, std::int64_t count);
+  T (*dot)(const T* a, const T* b, std::int64_t count);
   /// Folds four rows into `totals`, column by column.
   void (*fold_four_rows)(Function function, T* totals, const T* rows, std::int64_t stride,
                          std::int64_t width);
+  /// Writes exp(values - top) * `softmax_scale`, where `top` is at least their largest, and adds
+  /// the unscaled terms to `sum`.
+  void (*exponentials)(T* out, const T* values, std::int64_t count, T top, ExponentialSum& sum);
   /// The sum of the differences from `centre`, and of their squares.
   std::pair<T, T> (*deviations)(const T* values, std::int64_t count, T centre);
   /// (values - centre - correction) * scale * weights + biases. The last two may be null.

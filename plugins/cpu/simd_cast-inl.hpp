@@ -23,7 +23,19 @@ template <class To, class From>
 void cast_run(void* dst, const void* src, std::int64_t count) {
   auto* HWY_RESTRICT to = static_cast<To*>(dst);
   const auto* HWY_RESTRICT from = static_cast<const From*>(src);
-  for (std::int64_t i = 0; i < count; ++i) to[i] = sdk::cast<To>(from[i]);
+  std::int64_t i = 0;
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2  // Highway's stand-in for F16C loses infinities.
+  if constexpr (std::is_same_v<From, Half>) {
+    const hn::ScalableTag<float> d;
+    const hn::Rebind<hwy::float16_t, decltype(d)> halves;
+    for (const auto lanes = static_cast<std::int64_t>(hn::Lanes(d)); i + lanes <= count;
+         i += lanes) {
+      const auto* source = reinterpret_cast<const hwy::float16_t*>(from + i);
+      hn::StoreU(hn::PromoteTo(d, hn::LoadU(halves, source)), d, to + i);
+    }
+  }
+#endif
+  for (; i < count; ++i) to[i] = sdk::cast<To>(from[i]);
 }
 
 inline CastRun cast_run_for(DType to, DType from) {

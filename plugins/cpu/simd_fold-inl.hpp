@@ -59,6 +59,26 @@ T fold(Function function, const T* values, std::int64_t count) {
                                    : fold_with<Function::min>(values, count);
 }
 
+template <class T>
+T dot(const T* a, const T* b, std::int64_t count) {
+  const hn::ScalableTag<T> d;
+  const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
+  auto even = hn::Zero(d);
+  auto odd = even;
+  const auto product = [&](std::int64_t i) HWY_ATTR {
+    return hn::MulAdd(hn::LoadU(d, a + i), hn::LoadU(d, b + i),
+                      hn::Mul(hn::LoadU(d, a + i + lanes), hn::LoadU(d, b + i + lanes)));
+  };
+  std::int64_t i = 0;
+  for (; i + 4 * lanes <= count; i += 4 * lanes) {
+    even = hn::Add(even, product(i));
+    odd = hn::Add(odd, product(i + 2 * lanes));
+  }
+  T sum = hn::GetLane(hn::SumOfLanes(d, hn::Add(even, odd)));
+  for (; i < count; ++i) sum += a[i] * b[i];
+  return sum;
+}
+
 template <Function F, class D, class T>
 HWY_INLINE void fold_four(D d, T* totals, const T* rows, std::int64_t stride) {
   const auto unused = hn::Zero(d);
@@ -86,6 +106,54 @@ void fold_four_rows(Function function, T* totals, const T* rows, std::int64_t st
    : function == Function::max
        ? fold_four_rows_with<Function::max, T>
        : fold_four_rows_with<Function::min, T>)(totals, rows, stride, width);
+}
+
+/// `count` is at least one vector.
+template <class D>
+HWY_INLINE void exponentials_with(D d, float* out, const float* values, std::int64_t count,
+                                  float top, ExponentialSum& sum) {
+  const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
+  const hn::RebindToSigned<D> integers;
+  auto ones = hn::Zero(integers);
+  auto rest = hn::Zero(d);
+  const auto exponent_at = [&](std::int64_t at) HWY_ATTR {
+    return hn::Sub(hn::LoadU(d, values + at), hn::Set(d, top));
+  };
+  const auto add = [&](auto is_one, auto term) HWY_ATTR {
+    ones = hn::Sub(ones, hn::BitCast(integers, hn::VecFromMask(d, is_one)));
+    rest = hn::Add(rest, hn::IfThenZeroElse(is_one, term));
+  };
+  // The last vector may overlap the one before. It is read first, since `out` may be the input.
+  const std::int64_t last = count - lanes;
+  const auto is_repeated = hn::FirstN(d, (lanes - count % lanes) % lanes);
+  const auto tail = scaled_exponential(d, exponent_at(last));
+  add(hn::AndNot(is_repeated, hn::Eq(exponent_at(last), hn::Zero(d))),
+      hn::IfThenZeroElse(is_repeated, tail));
+  for (std::int64_t i = 0; i < last; i += lanes) {
+    const auto exponent = exponent_at(i);
+    const auto term = scaled_exponential(d, exponent);
+    add(hn::Eq(exponent, hn::Zero(d)), term);
+    hn::StoreU(term, d, out + i);
+  }
+  hn::StoreU(tail, d, out + last);
+  sum.ones += hn::GetLane(hn::SumOfLanes(integers, ones));
+  sum.rest += hn::GetLane(hn::SumOfLanes(d, rest)) / double{softmax_scale<float>};
+}
+
+template <class T>
+void exponentials(T* out, const T* values, std::int64_t count, T top, ExponentialSum& sum) {
+  if constexpr (std::is_same_v<T, double>) {
+    ExponentialSum own;
+    for (std::int64_t i = 0; i < count; ++i) {
+      const double exponent = values[i] - top;
+      (exponent == 0 ? own.ones : own.rest) += out[i] = exponent < -746 ? 0 : std::exp(exponent);
+    }
+    sum = {sum.ones + own.ones, sum.rest + own.rest};
+  } else if (const hn::ScalableTag<float> d; count >= static_cast<std::int64_t>(hn::Lanes(d))) {
+    exponentials_with(d, out, values, count, top, sum);
+  } else {
+    exponentials_with(hn::CappedTag<float, 1>(), out, values, count, top, sum);
+  }
 }
 
 template <class T>

@@ -43,26 +43,59 @@ HWY_INLINE V exponential_less_one(D d, V x, V n) {
   return hn::MulAdd(hn::MulAdd(hn::MulAdd(high, square, middle), square, low), square, r);
 }
 
-/// Of f32, for x in [-110, 90].
+/// a * power, in f32, for a power of two. Intel's processors take a hundred cycles for arithmetic
+/// that gives a subnormal number, so such a result is made as the integer that has its bits.
 template <class D, class V>
-HWY_INLINE V exponential_in_range(D d, V x) {
+HWY_INLINE V scale_without_underflow(D d, V a, V power) {
+  const V units =
+      hn::Mul(hn::Mul(hn::Abs(a), constant(d, a, 0x1p75)), hn::Mul(power, constant(d, a, 0x1p74)));
+  const auto is_tiny = hn::Lt(units, constant(d, a, 0x1p24));
+  return hn::Or(hn::Mul(a, hn::IfThenZeroElse(is_tiny, power)),
+                hn::BitCast(d, hn::NearestInt(hn::IfThenElseZero(is_tiny, units))));
+}
+
+/// exp(x) of f32, for x in [-110, 90], as the result times `power`. Both are normal numbers, so
+/// their product overflows and underflows by degrees.
+template <class D, class V>
+HWY_INLINE V exponential_in_factors(D d, V x, V& power) {
   const hn::RebindToSigned<D> whole;
   // Adding this leaves n, plus twice the exponent's bias, in the low bits.
   const V shifter = constant(d, x, 0x1.8p23 + 254);
   const V shifted = hn::MulAdd(x, constant(d, x, 1.4426950408889634), shifter);
   const V rest = exponential_less_one(d, x, hn::Sub(shifted, shifter));
-  // 2^n comes as two factors, so that the result can overflow and underflow by degrees.
   const auto both = hn::BitCast(whole, shifted);
   const auto first = hn::ShiftLeft<23>(hn::ShiftRight<1>(both));
-  return hn::Mul(hn::MulAdd(rest, hn::BitCast(d, first), hn::BitCast(d, first)),
-                 hn::BitCast(d, hn::Sub(hn::ShiftLeft<23>(both), first)));
+  power = hn::BitCast(d, hn::Sub(hn::ShiftLeft<23>(both), first));
+  return hn::MulAdd(rest, hn::BitCast(d, first), hn::BitCast(d, first));
+}
+
+/// For x of at least `least`, which is at least -110.
+template <class D, class V>
+HWY_INLINE V clamped_exponential_in_factors(D d, V x, double least, V& power) {
+  const V clamped = hn::Max(hn::Min(x, constant(d, x, 90)), constant(d, x, least));
+  return hn::Or(exponential_in_factors(d, clamped, power), hn::VecFromMask(d, hn::IsNaN(x)));
 }
 
 template <class D, class V>
 HWY_INLINE V exponential(D d, V x) {
-  const V result =
-      exponential_in_range(d, hn::Max(hn::Min(x, constant(d, x, 90)), constant(d, x, -110)));
-  return hn::Or(result, hn::VecFromMask(d, hn::IsNaN(x)));
+  V power = x;
+  const V factor = clamped_exponential_in_factors(d, x, -110, power);
+  if (HWY_LIKELY(hn::AllFalse(d, hn::Lt(x, constant(d, x, -87))))) return hn::Mul(factor, power);
+  return scale_without_underflow(d, factor, power);
+}
+
+/// exp(x) * `softmax_scale`, of f32, for x up to 0. It is 0 or a normal number.
+template <class D, class V>
+HWY_INLINE V scaled_exponential(D d, V x) {
+  const hn::RebindToSigned<D> whole;
+  const auto vanishes = hn::Lt(x, constant(d, x, -110));
+  const V clamped = hn::IfThenZeroElse(vanishes, x);
+  static_assert(softmax_scale<float> == 0x1p64);
+  const V shifter = constant(d, x, 0x1.8p23 + 127 + 64);
+  const V shifted = hn::MulAdd(clamped, constant(d, x, 1.4426950408889634), shifter);
+  const V power = hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(whole, shifted)));
+  const V rest = exponential_less_one(d, clamped, hn::Sub(shifted, shifter));
+  return hn::IfThenZeroElse(vanishes, hn::MulAdd(rest, power, power));
 }
 
 template <class D, class V>
@@ -89,7 +122,9 @@ HWY_INLINE V hyperbolic_tangent(D d, V x) {
 template <class D, class V>
 HWY_INLINE V logistic(D d, V x) {
   const V one = constant(d, x, 1);
-  return hn::Div(one, hn::Add(one, exponential(d, hn::Neg(x))));
+  V power = x;
+  const V factor = clamped_exponential_in_factors(d, hn::Neg(x), -30, power);
+  return hn::Div(one, hn::MulAdd(factor, power, one));
 }
 
 /// The normal distribution's tail beyond |x| is `factor` * exp(`exponent`), by a Chebyshev fit of
@@ -111,10 +146,22 @@ HWY_INLINE void normal_tail(D d, V x, V& factor, V& exponent) {
       hn::Max(hn::NegMulAdd(hn::Mul(half, x), x, hn::MulAdd(odd, t, even)), constant(d, x, -110));
 }
 
-template <class D, class V>
+/// Below this exponent, the tail may be subnormal.
+inline constexpr float far_tail = -80;
+
+template <bool MayBeFar, class D, class V>
 HWY_INLINE V gelu_from_tail(D d, V x, V factor, V exponent) {
-  const V tail = hn::Mul(factor, exponential_in_range(d, exponent));
-  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, hn::Zero(d)), tail, hn::Sub(constant(d, x, 1), tail)));
+  V power = x;
+  const V scaled_tail = hn::Mul(factor, exponential_in_factors(d, exponent, power));
+  const auto is_negative = hn::Lt(x, hn::Zero(d));
+  const auto from = [&](V tail) HWY_ATTR {
+    return hn::Mul(x, hn::IfThenElse(is_negative, tail, hn::Sub(constant(d, x, 1), tail)));
+  };
+  const auto is_far = hn::Lt(exponent, constant(d, x, far_tail));
+  if (!MayBeFar || hn::AllFalse(d, is_far)) return from(hn::Mul(scaled_tail, power));
+  return hn::IfThenElse(hn::And(is_far, is_negative),
+                        scale_without_underflow(d, hn::Mul(x, scaled_tail), power),
+                        from(hn::Mul(scaled_tail, hn::IfThenZeroElse(is_far, power))));
 }
 
 /// Does whole blocks, and tells how many elements that was. In one pass, the chain of dependent
@@ -127,19 +174,26 @@ HWY_INLINE std::int64_t gelu_in_two_passes(float* out, const float* x, std::int6
   std::array<float, block> exponents;
   std::int64_t done = 0;
   for (; done + block <= count; done += block) {
+    auto least = hn::Zero(d);
     for (std::int64_t i = 0; i < block; i += lanes) {
       auto factor = hn::Zero(d);
       auto exponent = factor;
       normal_tail(d, hn::LoadU(d, x + done + i), factor, exponent);
       hn::StoreU(factor, d, &factors[i]);
       hn::StoreU(exponent, d, &exponents[i]);
+      least = hn::Min(least, exponent);
     }
-    for (std::int64_t i = 0; i < block; i += lanes) {
-      __builtin_prefetch(x + done + block + i);
-      hn::StoreU(gelu_from_tail(d, hn::LoadU(d, x + done + i), hn::LoadU(d, &factors[i]),
-                                hn::LoadU(d, &exponents[i])),
-                 d, out + done + i);
-    }
+    const auto finish = [&](auto may_be_far) HWY_ATTR {
+      for (std::int64_t i = 0; i < block; i += lanes) {
+        __builtin_prefetch(x + done + block + i);
+        hn::StoreU(
+            gelu_from_tail<may_be_far>(d, hn::LoadU(d, x + done + i), hn::LoadU(d, &factors[i]),
+                                       hn::LoadU(d, &exponents[i])),
+            d, out + done + i);
+      }
+    };
+    hn::AllFalse(d, hn::Lt(least, hn::Set(d, far_tail))) ? finish(std::false_type())
+                                                         : finish(std::true_type());
   }
   return done;
 }
@@ -159,9 +213,16 @@ HWY_INLINE V apply(D d, V a, V b, V alpha, V beta) {
   if constexpr (F == Function::sqrt) return hn::Sqrt(a);
   if constexpr (F == Function::relu) return rectify(d, a);
   if constexpr (F == Function::add_relu) return rectify(d, hn::Add(a, b));
-  if constexpr (F == Function::shift_scale) return hn::Mul(hn::Sub(a, alpha), beta);
+  if constexpr (F == Function::scale_twice) {
+    const V scaled = hn::Mul(a, alpha);
+    if constexpr (std::is_same_v<hn::TFromD<D>, float>) {
+      const auto is_tiny = hn::Lt(hn::Abs(scaled), constant(d, a, 0x1p-126 * softmax_scale<float>));
+      if (HWY_UNLIKELY(!hn::AllFalse(d, hn::AndNot(hn::Eq(scaled, hn::Zero(d)), is_tiny))))
+        return scale_without_underflow(d, scaled, beta);
+    }
+    return hn::Mul(scaled, beta);
+  }
   if constexpr (F == Function::exp) return exponential(d, a);
-  if constexpr (F == Function::shift_exp) return exponential(d, hn::Sub(a, alpha));
   if constexpr (F == Function::log) return logarithm(d, a);
   if constexpr (F == Function::tanh) return hyperbolic_tangent(d, a);
   if constexpr (F == Function::sigmoid) return logistic(d, a);
@@ -169,7 +230,7 @@ HWY_INLINE V apply(D d, V a, V b, V alpha, V beta) {
     V factor = a;
     V exponent = a;
     normal_tail(d, a, factor, exponent);
-    return gelu_from_tail(d, a, factor, exponent);
+    return gelu_from_tail<true>(d, a, factor, exponent);
   }
   if constexpr (F == Function::gelu_tanh) {
     // (1 + tanh(u)) / 2 is the logistic function of 2u.
@@ -181,9 +242,8 @@ HWY_INLINE V apply(D d, V a, V b, V alpha, V beta) {
 
 /// In f64 the transcendental functions are the C library's.
 template <Function F>
-HWY_INLINE double apply_exactly(double a, double alpha) {
+HWY_INLINE double apply_exactly(double a) {
   if constexpr (F == Function::exp) return std::exp(a);
-  if constexpr (F == Function::shift_exp) return std::exp(a - alpha);
   if constexpr (F == Function::log) return std::log(a);
   if constexpr (F == Function::tanh) return std::tanh(a);
   if constexpr (F == Function::sigmoid) return 1 / (1 + std::exp(-a));
@@ -194,11 +254,10 @@ HWY_INLINE double apply_exactly(double a, double alpha) {
 template <Function F, class T>
 void map_with(T* out, const T* a, const T* b, std::int64_t count, T alpha, T beta) {
   constexpr bool is_binary = F <= Function::relu_backward || F == Function::add_relu;
-  constexpr bool is_transcendental = (F >= Function::exp && F <= Function::gelu_tanh &&
-                                      F != Function::sqrt && F != Function::relu) ||
-                                     F == Function::shift_exp;
+  constexpr bool is_transcendental =
+      F >= Function::exp && F <= Function::gelu_tanh && F != Function::sqrt && F != Function::relu;
   if constexpr (is_transcendental && std::is_same_v<T, double>) {
-    for (std::int64_t i = 0; i < count; ++i) out[i] = apply_exactly<F>(a[i], alpha);
+    for (std::int64_t i = 0; i < count; ++i) out[i] = apply_exactly<F>(a[i]);
   } else {
     if constexpr (F == Function::gelu) {
       const std::int64_t done = gelu_in_two_passes(out, a, count);

@@ -1,10 +1,10 @@
 #include "system.hpp"
 
-#include <sched.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <fstream>
 #include <optional>
 #include <sstream>
@@ -25,6 +25,7 @@ std::string field(const std::string& file, const std::string& key) {
 std::optional<std::uint64_t> number(const std::string& file, const std::string& key = "",
                                     int index = 0) {
   std::istringstream in(field(file, key));
+  in.imbue(std::locale::classic());  // The host's locale may group digits with spaces.
   std::int64_t value = -1;
   for (int i = 0; i <= index; ++i) in >> value;
   if (!in || value < 0) return std::nullopt;
@@ -35,14 +36,18 @@ bool lists(const std::string& list, const std::string& item) {
   return ("," + list + ",").find("," + item + ",") != std::string::npos;
 }
 
-int affinity_count() {
-  std::array<cpu_set_t, 16> sets{};
-  if (sched_getaffinity(0, sizeof(sets), sets.data()) != 0)
-    return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
-  return CPU_COUNT_S(sizeof(sets), sets.data());
-}
-
 }  // namespace
+
+bool has_address_space(std::uint64_t bytes) {
+  const auto is_limited = [](auto resource) {
+    rlimit limit{};
+    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+  };
+  if (!is_limited(RLIMIT_AS) && !is_limited(RLIMIT_DATA)) return true;
+  void* trial = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return trial != MAP_FAILED && munmap(trial, bytes) == 0;
+}
 
 /// This process's groups and their ancestors, since the limit of each applies.
 System::System(std::string root) : root_(std::move(root)) {
@@ -86,8 +91,8 @@ std::string System::processor_name() const {
   return start == std::string::npos ? "CPU" : line.substr(start);
 }
 
-int System::thread_budget() const {
-  auto budget = static_cast<std::uint64_t>(std::max(affinity_count(), 1));
+int System::thread_budget(int cpus) const {
+  auto budget = static_cast<std::uint64_t>(std::max(cpus, 1));
   for (const std::string& folder : cpu_groups_) {
     auto quota = number(folder + "/cpu.max");
     auto period = number(folder + "/cpu.max", "", 1);
@@ -95,7 +100,7 @@ int System::thread_budget() const {
       quota = number(folder + "/cpu.cfs_quota_us");
       period = number(folder + "/cpu.cfs_period_us");
     }
-    // Rounding up would have the kernel stop the whole team in every period.
+    // Rounding up would have the kernel stop all of the threads in every period.
     if (quota && period > 0U) budget = std::clamp<std::uint64_t>(*quota / *period, 1, budget);
   }
   return static_cast<int>(budget);
@@ -108,7 +113,10 @@ MemoryInfo System::memory() const {
   info.total = number(figures, "MemTotal:").value_or(physical / 1024) * 1024;
   info.free = number(figures, "MemAvailable:").value_or(info.total / 1024) * 1024;
   for (const std::string& folder : memory_groups_) {
+    // Past memory.high the kernel slows the process to a crawl.
     auto limit = number(folder + "/memory.max");
+    if (const auto high = number(folder + "/memory.high"))
+      limit = std::min(limit.value_or(*high), *high);
     const bool is_version_1 = !limit;
     if (is_version_1) limit = number(folder + "/memory.limit_in_bytes");
     if (!limit) continue;

@@ -7,6 +7,11 @@
 
 namespace backplane::cpu {
 
+/// Under `ulimit -v` or `-d`, allocations leave this much for the host's heap and for libraries.
+inline constexpr std::uint64_t address_space_headroom = 16 << 20;
+/// Whether those limits let the process map that many bytes more.
+bool has_address_space(std::uint64_t bytes);
+
 /// Reads /proc and the cgroup files, of version 1 or 2, under `root`.
 class System {
  public:
@@ -14,8 +19,8 @@ class System {
   explicit System(std::string root = "");
 
   std::string processor_name() const;
-  /// The CPUs of this thread's affinity, or the whole ones of the quota if fewer; at least 1.
-  int thread_budget() const;
+  /// `cpus`, or the whole CPUs of the quota if that is fewer; at least 1.
+  int thread_budget(int cpus) const;
   MemoryInfo memory() const;
 
  private:

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "simd.hpp"
-#include "team.hpp"
+#include "thread_pool.hpp"
 
 namespace backplane::cpu {
 namespace {
@@ -44,7 +44,7 @@ class WeightGradient final : public Primitive {
 
   std::string implementation() const override { return "narrow"; }
 
-  void run(const Pointers& operands, std::byte* scratch) override {
+  bool run(const Pointers& operands, std::byte* scratch) const override {
     auto* parts = reinterpret_cast<float*>(scratch + offset_);
     const auto* x = reinterpret_cast<const float*>(operands[Part::x]);
     const auto* dy = reinterpret_cast<const float*>(operands[Part::y]);
@@ -64,6 +64,7 @@ class WeightGradient final : public Primitive {
     }
     if (has_bias_)
       std::copy_n(parts, shape_.filters, reinterpret_cast<float*>(operands[Part::bias]));
+    return true;
   }
 
  private:
@@ -103,9 +104,12 @@ std::unique_ptr<Primitive> narrow_weight_gradient(const sdk::Convolution& op, co
   const Dims& y = op.operands[Part::y].shape;
   // It is written for 8 lanes. With 16, oneDNN is ahead as soon as the channels fill half of them.
   const std::int64_t most_channels = simd().lanes > 8 ? 4 : 32;
-  const std::int64_t padded =
-      x[1] * (x[2] + 2 * op.window.padding[0]) * (x[3] + 2 * op.window.padding[1]);
-  const bool stays_in_cache = padded + y[1] * y[2] * y[3] + weights.count() <= 1 << 16;
+  // In f64, since a padded image may have more than 2^64 elements.
+  const double padded = static_cast<double>(x[1]) *
+                        static_cast<double>(x[2] + 2 * op.window.padding[0]) *
+                        static_cast<double>(x[3] + 2 * op.window.padding[1]);
+  const bool stays_in_cache =
+      padded + static_cast<double>(y[1] * y[2] * y[3] + weights.count()) <= 1 << 16;
   if (op.written != Part::w || op.window.groups != 1 || x[1] > most_channels ||
       y[1] % Correlation::filter_group != 0 || x[0] < threads || !stays_in_cache) {
     return nullptr;

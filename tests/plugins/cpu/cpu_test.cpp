@@ -47,20 +47,21 @@ TEST(CpuKernels, TransposeEachLargeMatrixOfABatchWithOddSides) {
 
 TEST(CpuSystem, ThreadsFollowTheSmallestAllowance) {
   const FakeMachine machine(2);
-  const int cpus = machine.system().thread_budget();
+  const int cpus = 64;
+  EXPECT_EQ(machine.system().thread_budget(cpus), cpus);
   machine.write("cg/pod/box/cpu.max", "max 100000\n");
-  EXPECT_EQ(machine.system().thread_budget(), cpus);
+  EXPECT_EQ(machine.system().thread_budget(cpus), cpus);
   for (const auto& [quota, threads] :
        {std::pair("50000", 1), {"150000", 1}, {"250000", 2}, {"900000000", 9000}}) {
     machine.write("cg/pod/cpu.max", std::string(quota) + " 100000\n");
-    EXPECT_EQ(machine.system().thread_budget(), std::min(threads, cpus)) << quota;
+    EXPECT_EQ(machine.system().thread_budget(cpus), std::min(threads, cpus)) << quota;
   }
   const FakeMachine old(1);
   old.write("cpu/cpu.cfs_period_us", "100000\n");
   old.write("cpu/cpu.cfs_quota_us", "-1\n");
-  EXPECT_EQ(old.system().thread_budget(), cpus);
+  EXPECT_EQ(old.system().thread_budget(cpus), cpus);
   old.write("cpu/cpu.cfs_quota_us", "150000\n");
-  EXPECT_EQ(old.system().thread_budget(), 1);
+  EXPECT_EQ(old.system().thread_budget(cpus), 1);
 }
 
 TEST(CpuSystem, OneCpuByAffinityGivesOneThread) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <backplane/error.hpp>
 #include <backplane/layout.hpp>
 #include <cstdint>
 
@@ -118,8 +119,11 @@ inline Layout channels_last(DType dtype, const Dims& shape) {
 /// Lays out a kernel's scratch memory.
 class ScratchPlan {
  public:
-  /// The offset of `bytes` more, aligned to 256 from the start.
+  /// The offset of `bytes` more, aligned to 256 from the start. Throws `out_of_memory` for a total
+  /// that no device has, and that could wrap round.
   std::uint64_t reserve(std::uint64_t bytes) {
+    if ((bytes | size_) >> 62 != 0)
+      throw Error(ErrorCode::out_of_memory, "the op needs more scratch memory than any device has");
     const std::uint64_t offset = (size_ + 255) / 256 * 256;
     if (bytes > 0) size_ = offset + bytes;
     return bytes > 0 ? offset : 0;
