@@ -115,7 +115,7 @@ if(NOT BACKPLANE_SANITIZE)
     add_test(NAME Soak.${device} COMMAND soak --device ${device} --operations 100000 --opens 500 --wait 0)
     set_tests_properties(Soak.${device} PROPERTIES
       TIMEOUT 400 PROCESSORS 2
-      ENVIRONMENT "BACKPLANE_PLUGIN_PATH=${BACKPLANE_TEST_PLUGIN_DIR};OMP_WAIT_POLICY=passive")
+      ENVIRONMENT "BACKPLANE_PLUGIN_PATH=${BACKPLANE_TEST_PLUGIN_DIR}")
   endforeach()
 
   # fuzz/run.sh links and runs these. Here they are only compiled, each entry point under a new name.
@@ -128,7 +128,11 @@ if(NOT BACKPLANE_SANITIZE)
     UNITY_BUILD ${BACKPLANE_UNITY_BUILD} UNITY_BUILD_UNIQUE_ID LLVMFuzzerTestOneInput)
 endif()
 
+add_subdirectory(sweep)
 add_subdirectory(benchmarks/peers)
+# tests/benchmarks/run.sh builds and runs it.
+add_executable(workloads EXCLUDE_FROM_ALL benchmarks/workloads.cpp)
+target_link_libraries(workloads PRIVATE Backplane::backplane)
 
 if(NOT BACKPLANE_NO_CUDA_REASON)
   find_package(benchmark REQUIRED)
