@@ -7,6 +7,7 @@ find_package(tomlplusplus REQUIRED)
 # What the probe shares with the library, so that it does with a plugin just what the host will.
 add_library(backplane_loading OBJECT
   src/config/selector.cpp
+  src/core/exit.cpp
   src/core/log.cpp
   src/core/process.cpp
   src/core/text.cpp
@@ -77,8 +78,10 @@ add_library(backplane SHARED
   src/registry/probe.cpp
   src/registry/registry.cpp
   src/registry/selection.cpp
+  src/registry/smoke_test.cpp
   src/stream/event.cpp
   src/stream/execute.cpp
+  src/stream/failure_ledger.cpp
   src/stream/graph.cpp
   src/stream/host_code.cpp
   src/stream/marker.cpp

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <backplane/registry.hpp>
 #include <conformance.hpp>
+#include <iostream>
 #include <support.hpp>
 
 #include "child.hpp"
@@ -54,7 +55,16 @@ Message select(const Message& request) {
   const std::string& profile = request.at(2);
   Registry registry(request.size() > 3 ? Config::load(request[3]) : Config::load());
   const bool is_file = selector.ends_with(".so") || selector.find('/') != std::string::npos;
-  const Device device = registry.open(is_file ? registry.load(selector) : selector, profile);
+  const std::string name = is_file ? registry.load(selector) : selector;
+  // Under any other name of this form, a host that finds the file in a folder refuses it.
+  const std::string file = std::filesystem::path(selector).filename();
+  const std::string right = "libbackplane_" + name + ".so";
+  if (is_file && file != right && file.starts_with("libbackplane_") && file.ends_with(".so"))
+    return {"error", "the plugin calls itself \"" + name + "\"; name the file " + right};
+  if (is_file && file != right)
+    std::cerr << "backplane: warning: for hosts to find it in a folder, name the file " << right
+              << '\n';
+  const Device device = registry.open(name, profile);
   Target target;
   target.option = device.option();
   target.file = registry.backend(target.option.backend, profile).path;

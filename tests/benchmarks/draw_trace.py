@@ -14,7 +14,10 @@ def main() -> None:
     parser.add_argument("trace", type=Path)
     parser.add_argument("range", help="the name of a TraceRange")
     args = parser.parse_args()
-    slices = [event for event in json.loads(args.trace.read_text()) if event["ph"] == "X"]
+    events = json.loads(args.trace.read_text())
+    ends = {event["id"]: event["ts"] for event in events if event["ph"] == "e"}
+    slices = [event for event in events if event["ph"] == "X"]
+    slices += [{**one, "dur": ends[one["id"]] - one["ts"]} for one in events if one["ph"] == "b"]
     ranges = sorted((one for one in slices if one["name"] == args.range), key=lambda s: s["dur"])
     if not ranges:
         parser.error(f"the trace has no range named {args.range!r}")

@@ -1,3 +1,4 @@
+#include <latch>
 #include <set>
 #include <thread>
 
@@ -173,7 +174,9 @@ TEST(ParallelFor, UsesThePluginsThreadsAndNeverHangsOnABodyThatCallsBack) {
   const Stream stream = open({.backend = "cpu", .options = {{"threads", "2"}}}).stream();
   std::mutex mutex;
   std::set<std::thread::id> threads;
+  std::latch both(2);  // Or the caller would take the part that a helper is slow to start.
   stream.parallel_for(2, {}, [&](auto, auto, auto) {
+    both.arrive_and_wait();
     const std::lock_guard lock(mutex);
     threads.insert(std::this_thread::get_id());
   });

@@ -24,8 +24,13 @@ class Trace : public ::testing::Test {
     }
     return found;
   }
+  /// A command, or a range in the form of one.
   Json slice(const std::string& name) const {
-    const std::vector<Json> found = events({{"ph", "X"}, {"name", name}});
+    std::vector<Json> found = events({{"ph", "X"}, {"name", name}});
+    for (Json range : events({{"ph", "b"}, {"name", name}})) {
+      range["dur"] = start(events({{"ph", "e"}, {"id", range["id"]}}).at(0)) - start(range);
+      found.push_back(range);
+    }
     EXPECT_EQ(found.size(), 1U) << name;
     return found.at(0);
   }

@@ -131,7 +131,8 @@ int main(int argc, char** argv) {
   // The machine's own settings must not reach the tests.
   for (const char* name :
        {"BACKPLANE_CONFIG", "BACKPLANE_DEVICE", "BACKPLANE_PLUGIN_PATH", "BACKPLANE_LOG",
-        "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID", "OMP_NUM_THREADS"}) {
+        "LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID", "FLUX_TASK_LOCAL_ID",
+        "PMI_LOCAL_RANK", "BACKPLANE_TRACE", "OMP_NUM_THREADS"}) {
     unsetenv(name);
   }
   setenv("XDG_CONFIG_HOME", "/nonexistent", 1);

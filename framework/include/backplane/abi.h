@@ -176,7 +176,11 @@ typedef struct bp_attribute {
   size_t value_count;
 } bp_attribute;
 
-enum { BP_OP_ALLOW_TF32 = 1 }; /* permissions, which a backend is free to ignore */
+/* Permissions and wishes, which a backend is free to ignore. */
+enum {
+  BP_OP_ALLOW_TF32 = 1,
+  BP_OP_SAVE_SCRATCH = 2 /* memory is short, so a slower kernel with less scratch is better */
+};
 
 /* A standard op arrives validated, with a first output that is not empty. An op of the backend's
  * own is named "<backend>.<op>", and arrives as the host called it: check it yourself. */

@@ -64,7 +64,8 @@ inline cublasContext* cublas(const Stream& stream) {
 inline cudnnContext* cudnn(const Stream& stream) {
   return detail::handle<cudnnContext>(stream, BP_CUDA_CUDNN);
 }
-/// A Philox generator. Its seed is the device's, plus the number of generators made before it.
+/// A Philox generator. Its seed follows from the device's and from the number of generators made
+/// before it, and is not that of the random ops.
 inline curandGenerator_st* curand(const Stream& stream) {
   return detail::handle<curandGenerator_st>(stream, BP_CUDA_CURAND);
 }

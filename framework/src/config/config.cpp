@@ -12,10 +12,14 @@ namespace fs = std::filesystem;
 using detail::ConfigData;
 using detail::environment;
 
-void add_file(ConfigData& data, const fs::path& file) {
-  const ConfigData later = detail::read_toml(detail::read_config_file(file), file);
+void add_text(ConfigData& data, const std::string& text, const fs::path& file) {
+  const ConfigData later = detail::read_toml(text, file);
   data.base.override_with(later.base);
   for (const auto& [name, settings] : later.profiles) data.profiles[name].override_with(settings);
+}
+
+void add_file(ConfigData& data, const fs::path& file) {
+  add_text(data, detail::read_config_file(file), file);
 }
 
 std::shared_ptr<ConfigData> read_standard_files() {
@@ -31,8 +35,16 @@ std::shared_ptr<ConfigData> read_standard_files() {
     const fs::path file = fs::path(*folder) / "backplane/config.toml";
     std::error_code unreachable;
     // A relative folder would be under the working directory, so XDG has it ignored.
-    if (file.is_absolute() && fs::exists(fs::symlink_status(file, unreachable)))
-      add_file(*data, file);
+    if (!file.is_absolute() || !fs::exists(fs::symlink_status(file, unreachable))) continue;
+    std::string text;
+    try {
+      text = detail::read_config_file(file);
+    } catch (const Error& error) {
+      detail::fail(error.code(), error.what(),
+                   ". It may deny plugins or set limits, so Backplane does not go on without it; "
+                   "make it readable, or remove it");
+    }
+    add_text(*data, text, file);
   }
   return data;
 }
@@ -45,7 +57,7 @@ Config Config::load() {
   auto data = read_standard_files();
   if (const auto file = environment("BACKPLANE_CONFIG")) {
     try {
-      add_file(*data, *file);
+      add_file(*data, detail::expand_home(*file));
     } catch (const Error& error) {
       detail::fail(error.code(), error.what(), " (the file is named by BACKPLANE_CONFIG)");
     }

@@ -58,16 +58,19 @@ std::vector<Choice> parse_selector(std::string_view text) {
   return choices;
 }
 
-int local_rank() {
-  for (const char* name : {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_RANK",
-                           "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "SLURM_LOCALID"}) {
+LocalRank local_rank() {
+  // Slurm comes last, since each of the others may run inside one of its tasks.
+  for (const char* name :
+       {"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
+        "PALS_LOCAL_RANKID", "MVP_COMM_WORLD_LOCAL_RANK", "PMI_LOCAL_RANK",
+        "JSM_NAMESPACE_LOCAL_RANK", "FLUX_TASK_LOCAL_ID", "SLURM_LOCALID"}) {
     if (const auto value = environment(name)) {
-      if (const auto rank = parse_index(trim(*value))) return *rank;
+      if (const auto rank = parse_index(trim(*value))) return {*rank, name};
       fail(ErrorCode::invalid_config, name, " is ", quote(*value),
            ", but a local rank is a whole number from 0");
     }
   }
-  return 0;
+  return {};
 }
 
 }  // namespace detail

@@ -25,6 +25,10 @@ inline bool is_reserved_name(std::string_view name) { return name == "gpu" || na
 std::vector<Choice> parse_selector(std::string_view text);
 
 /// This process's rank on its machine, as its launcher gave it; else 0.
-int local_rank();
+struct LocalRank {
+  int value = 0;
+  std::string origin = "default";  ///< The variable that gave it.
+};
+LocalRank local_rank();
 
 }  // namespace backplane::detail

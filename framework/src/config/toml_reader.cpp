@@ -146,8 +146,7 @@ class Entry {
   std::string path(const std::string& text) const {
     if (text.empty())
       reject(quote(path_), " has an empty path; write \".\" for this file's folder");
-    const auto home = environment("HOME");
-    if (home && (text == "~" || text.starts_with("~/"))) return *home + text.substr(1);
+    if (std::string expanded = expand_home(text); expanded != text) return expanded;
     return fs::absolute(file_).parent_path() / text;
   }
 
@@ -264,6 +263,22 @@ void check_levels(const toml::node& node, std::size_t level, const std::string& 
   }
 }
 
+/// Advice for a line such as `device = cpu`, which the parser takes for a wrong number or keyword.
+std::string hint_at_quotes(std::string_view text, std::size_t number) {
+  const Strings lines = split(text, '\n');
+  const std::string line = number - 1 < lines.size() ? lines[number - 1] : "";
+  const std::size_t equals = line.find('=');
+  if (equals == std::string::npos || line.find_first_of("\"'{") != std::string::npos) return {};
+  const std::string_view rest = std::string_view(line).substr(equals + 1);
+  const std::string_view value = trim(rest.substr(0, rest.find('#')));
+  const std::string word = lower(value);
+  if (word == "true" || word == "false" ||
+      word.find_first_of("abcdefghijklmnopqrstuvwxyz/") == std::string::npos)
+    return {};
+  return value.starts_with('[') ? "; each text in a list needs quotes"
+                                : "; text needs quotes, as in " + quote(value);
+}
+
 toml::table parse(std::string_view text, const std::string& name) {
   check_config_text(text, name);
   try {
@@ -272,7 +287,8 @@ toml::table parse(std::string_view text, const std::string& name) {
     return root;
   } catch (const toml::parse_error& error) {
     fail(ErrorCode::invalid_config, name, ":", error.source().begin.line, ":",
-         error.source().begin.column, ": ", escape(error.description()));
+         error.source().begin.column, ": ", escape(error.description()),
+         hint_at_quotes(text, error.source().begin.line));
   }
 }
 

@@ -1,9 +1,13 @@
 #include "core/process.hpp"
 
 #include <pthread.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdlib>
+
+#include "core/text.hpp"
 
 namespace backplane::detail {
 
@@ -13,31 +17,13 @@ namespace {
 
 constinit std::mutex tables;
 constinit std::mutex logger;
-std::atomic<void (*)()> exit_hook{nullptr};
-std::atomic<bool> exiting{false};
-
-void begin_exit() {
-  if (exiting.exchange(true)) return;
-  if (auto* hook = exit_hook.load()) hook();
-}
-
-/// `exit` destroys its caller's thread-local objects first of all.
-struct MainThreadWatch {
-  ~MainThreadWatch() { begin_exit(); }
-};
-
-void watch_main_thread() {
-  if (gettid() == getpid()) {
-    thread_local const MainThreadWatch watch;
-  }
-}
 
 void unlock_after_fork() {
   logger.unlock();
   tables.unlock();
 }
 
-[[gnu::constructor]] void install_hooks() {
+[[gnu::constructor]] void hold_locks_across_fork() {
   pthread_atfork(
       [] {
         tables.lock();
@@ -48,7 +34,6 @@ void unlock_after_fork() {
         ++fork_generation;
         unlock_after_fork();
       });
-  watch_main_thread();
 }
 
 }  // namespace
@@ -62,11 +47,23 @@ std::optional<std::string> environment(const char* name) {
   return value;
 }
 
-void set_exit_hook(void (*hook)()) {
-  watch_main_thread();
-  if (exit_hook.exchange(hook) == nullptr) static_cast<void>(std::atexit(begin_exit));
+std::string expand_home(const std::string& path) {
+  const auto home = environment("HOME");
+  return home && (path == "~" || path.starts_with("~/")) ? *home + path.substr(1) : path;
 }
 
-bool is_exiting() { return exiting.load(); }
+void check_descriptors() {
+  std::array<int, 6> taken{};
+  for (int& descriptor : taken) descriptor = eventfd(0, EFD_CLOEXEC);
+  const bool is_short = taken.back() < 0 && (errno == EMFILE || errno == ENFILE);
+  for (const int descriptor : taken) {
+    if (descriptor >= 0) close(descriptor);
+  }
+  if (is_short) {
+    fail(ErrorCode::unavailable,
+         "cannot look for devices, since too many files are open; close some or raise ulimit -n, "
+         "and try again");
+  }
+}
 
 }  // namespace backplane::detail

@@ -1,4 +1,4 @@
-/// What belongs to the whole process: its environment, and its way through `fork` and `exit`.
+/// What belongs to the whole process: its environment, its threads and its way through `fork`.
 #pragma once
 
 #include <atomic>
@@ -20,9 +20,18 @@ std::mutex& log_mutex();
 /// A variable that is set and not empty. A setuid process has none.
 std::optional<std::string> environment(const char* name);
 
-/// Has `hook` called when the process starts to exit: before any static object is destroyed, if
-/// the main thread exits. There is one hook.
-void set_exit_hook(void (*hook)());
-bool is_exiting();
+/// Replaces a leading "~/", as a shell does outside quotes.
+std::string expand_home(const std::string& path);
+
+/// Throws `unavailable` unless a few more files can be opened. Without them, a plugin or its driver
+/// would draw wrong conclusions about the machine, and might keep them.
+void check_descriptors();
+
+/// A number for the calling thread that is not 0. Unlike its id, no later thread gets it.
+inline std::uint64_t thread_serial() {
+  static std::atomic<std::uint64_t> last{0};
+  thread_local std::uint64_t own = 0;
+  return own != 0 ? own : own = ++last;
+}
 
 }  // namespace backplane::detail

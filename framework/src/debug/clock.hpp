@@ -58,6 +58,7 @@ class Order {
   /// Whether what `on` queues now comes after that operation of another stream.
   bool is_after(const StreamState& on, std::uint64_t stream, std::uint64_t number);
 
+  /// Guards the clocks, and every block's shadow. Number 5 in core/lock_order.hpp.
   std::mutex mutex;
 
  private:

@@ -122,21 +122,33 @@ void Tracer::write(const Span& span) {
     arguments.push_back("\"failure\":" + json_string(span.end->failure->what()));
   Time from = is_timed ? *start : span.start->time;
   Time to = is_timed ? *end : span.end->time;
-  // The markers of threads that share a stream interleave, but its commands do not.
-  if (span.category != std::string_view("range")) {
-    Time& busy_until = busy_until_[&span.start->stream];
-    from = std::max(from, busy_until);
-    busy_until = to = std::max(from, to);
+  const StreamState& stream = span.start->stream;
+  if (span.category == std::string_view("range")) {
+    arguments.push_back("\"on\":" + json_string(stream.name()));
+    return write_range(span.name, stream.ordinal() + 1, from, to, join(arguments, ","));
   }
-  write_slice(span.name, span.category, span.start->stream.ordinal() + 1, from, to,
-              join(arguments, ","));
+  // The markers of threads that share a stream interleave, but its commands do not.
+  Time& busy_until = busy_until_[&stream];
+  from = std::max(from, busy_until);
+  busy_until = to = std::max(from, to);
+  write_event('X', span.name, span.category, stream.ordinal() + 1, from,
+              cat("\"dur\":", microseconds(to - from), ",\"args\":{", join(arguments, ","), "}"));
 }
 
-void Tracer::write_slice(std::string_view name, const char* category, std::uint64_t track,
-                         Time start, Time end, const std::string& arguments) {
-  file_.add(cat(R"({"ph":"X","name":)", json_string(name), R"(,"cat":")", category, "\",", process_,
-                ",\"tid\":", track, ",\"ts\":", microseconds(start.time_since_epoch()),
-                ",\"dur\":", microseconds(end - start), ",\"args\":{", arguments, "}}"));
+/// As async events, since ranges may overlap without nesting, and Perfetto drops slices that do.
+void Tracer::write_range(std::string_view name, std::uint64_t track, Time start, Time end,
+                         const std::string& arguments) {
+  static std::atomic<std::uint64_t> last_id{0};
+  const std::string id = cat(R"("id":")", ++last_id, "\"");
+  write_event('b', name, "range", track, start, cat(id, ",\"args\":{", arguments, "}"));
+  write_event('e', name, "range", track, std::max(start, end), id);
+}
+
+void Tracer::write_event(char phase, std::string_view name, const char* category,
+                         std::uint64_t track, Time time, const std::string& fields) {
+  file_.add(cat(R"({"ph":")", std::string(1, phase), R"(","name":)", json_string(name),
+                R"(,"cat":")", category, "\",", process_, ",\"tid\":", track,
+                ",\"ts\":", microseconds(time.time_since_epoch()), ",", fields, "}"));
 }
 
 void Tracer::note_thread_span(std::string_view name, Time start, Time end) {
@@ -144,7 +156,7 @@ void Tracer::note_thread_span(std::string_view name, Time start, Time end) {
   const std::uint64_t track = first_thread_track + static_cast<std::uint64_t>(gettid());
   if (std::exchange(named_for, device_.serial()) != device_.serial())
     name_track(track, cat("host thread ", gettid()));
-  write_slice(name, "range", track, start, end, "");
+  write_range(name, track, start, end, cat(R"("on":"host thread )", gettid(), "\""));
 }
 
 void Tracer::note_memory(const MemoryStats& stats) noexcept {

@@ -44,14 +44,17 @@ class Tracer {
   void write_finished(std::deque<Span>& spans);
   void write(const Span& span);
   std::optional<Time> device_time(const Ref<Marker>& marker);
-  void write_slice(std::string_view name, const char* category, std::uint64_t track, Time start,
-                   Time end, const std::string& arguments);
+  void write_range(std::string_view name, std::uint64_t track, Time start, Time end,
+                   const std::string& arguments);
+  void write_event(char phase, std::string_view name, const char* category, std::uint64_t track,
+                   Time time, const std::string& fields);
   void name_track(std::uint64_t track, std::string_view name);
 
   TraceFile& file_;
   DeviceState& device_;
   const std::string process_;  ///< The field that every event has.
 
+  /// Guards all below. Number 4 in core/lock_order.hpp.
   std::mutex mutex_;
   std::map<const StreamState*, std::deque<Span>> pending_;
   std::map<const StreamState*, Time> busy_until_;

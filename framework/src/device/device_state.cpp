@@ -1,13 +1,15 @@
 #include "device/device_state.hpp"
 
+#include <algorithm>
 #include <random>
 
-#include "core/text.hpp"
+#include "core/log.hpp"
 #include "debug/clock.hpp"
 #include "debug/tracer.hpp"
 #include "device/host_allocator.hpp"
 #include "device/open_devices.hpp"
 #include "memory/arena_state.hpp"
+#include "memory/constant.hpp"
 #include "ops/module_cache.hpp"
 #include "ops/plan_cache.hpp"
 
@@ -41,7 +43,48 @@ DeviceState::DeviceState(DevicePlan plan)
 
 /// During exit the backend's own state may be gone already, so the system reclaims the device.
 void DeviceState::dispose() noexcept {
-  if (!is_exiting()) delete this;
+  if (is_exiting()) return;
+  const auto close = [this] {
+    const BackendCall call;
+    delete this;
+  };
+  if (const BackendCall call; wait_for_queues(device_patience)) return close();
+  log(LogLevel::warning, id_, " has made no progress for ", device_patience.count(),
+      " s; it will close when its work has ended");
+  try {
+    std::thread([=, this] {
+      const auto is_idle = [this] {
+        const BackendCall call;
+        return !is_exiting() && std::ranges::all_of(streams(), &StreamState::is_idle);
+      };
+      if (poll_until(is_idle)) close();
+    }).detach();
+  } catch (const std::exception& error) {
+    log(LogLevel::warning, id_, " stays open until the process ends: ", error.what());
+  }
+}
+
+bool DeviceState::wait_for_queues(Seconds limit) {
+  std::vector<Ref<Marker>> ends;
+  for (StreamState* stream : streams()) {
+    if (Ref<Marker> end = stream->mark_device_work()) ends.push_back(std::move(end));
+  }
+  const auto progress = [&] {
+    note_exit_progress();
+    Ticket finished = 0;
+    for (const Ref<Marker>& end : ends) {
+      end->stream.poll(*end);
+      finished += end->stream.finished();
+    }
+    return finished;
+  };
+  const auto has_ended = [&] { return std::ranges::all_of(ends, &Marker::is_finished); };
+  for (Ticket seen = progress(); !has_ended(); limit = device_patience) {
+    const Ticket before = seen;
+    if (!poll_until([&] { return (seen = progress()) != before || has_ended(); }, limit))
+      return false;
+  }
+  return true;
 }
 
 DeviceState::~DeviceState() {
@@ -62,8 +105,11 @@ DeviceState::~DeviceState() {
 Allocator::Source DeviceState::device_source() {
   const auto reclaim = [this] {
     for (const Ref<DeviceState>& other : open_devices()) {
-      if (other != this && &other->context_.physical() == &context_.physical())
-        other->memory_.trim(true);
+      if (&other->context_.physical() == &context_.physical()) {
+        other->give_back_caches();
+      } else if (info().host_addressable) {
+        other->host_memory_.trim(false);
+      }
     }
   };
   return {.name = id_,
@@ -77,6 +123,7 @@ Allocator::Source DeviceState::device_source() {
                 HostAllocator* hosts = host_allocator_;
                 if (hosts == nullptr || !hosts->deallocate(memory)) context_.deallocate(memory);
               },
+          .drop_copies = [this] { drop_packed_constants(); },
           .reclaim_elsewhere = reclaim,
           .alignment = info().alignment,
           .splits_blocks = info().splits_blocks,
@@ -88,12 +135,44 @@ Allocator::Source DeviceState::device_source() {
 
 Allocator::Source DeviceState::host_source() {
   const auto reclaim = [] {
-    for (const Ref<DeviceState>& device : open_devices()) device->host_memory_.trim(false);
+    for (const Ref<DeviceState>& device : open_devices()) {
+      device->host_memory_.trim(false);
+      if (device->info().host_addressable) device->memory_.trim(false);
+    }
   };
   return {.name = "the host memory of " + id_,
           .allocate = [this](std::uint64_t bytes) { return context_.host_allocate(bytes); },
           .deallocate = [this](void* memory) { context_.host_deallocate(memory); },
           .reclaim_elsewhere = reclaim};
+}
+
+void DeviceState::give_back_caches() {
+  drop_packed_constants();
+  plans_->clear();
+  modules_->clear();
+  memory_.trim(true);
+  host_memory_.trim(false);
+}
+
+void DeviceState::add_constant(Constant& constant) {
+  const std::lock_guard lock(mutex_);
+  constants_.insert(&constant);
+}
+
+void DeviceState::remove_constant(Constant& constant) noexcept {
+  const std::lock_guard lock(mutex_);
+  constants_.erase(&constant);
+}
+
+void DeviceState::drop_packed_constants() {
+  std::vector<Ref<Constant>> live;  // Dropped outside the lock.
+  std::unique_lock lock(mutex_);
+  live.reserve(constants_.size());
+  for (Constant* constant : constants_) {
+    if (constant->try_count(1, 0)) live.emplace_back(constant, false);
+  }
+  lock.unlock();
+  for (const Ref<Constant>& constant : live) constant->drop_copies();
 }
 
 void DeviceState::check_stream_limit() const {

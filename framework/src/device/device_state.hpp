@@ -3,6 +3,7 @@
 #include <backplane/named_op.hpp>
 #include <deque>
 #include <map>
+#include <unordered_set>
 
 #include "device/plugin_context.hpp"
 #include "memory/allocator.hpp"
@@ -11,6 +12,7 @@
 namespace backplane::detail {
 
 struct ArenaState;
+class Constant;
 class HostAllocator;
 class ModuleCache;
 class PlanCache;
@@ -64,6 +66,30 @@ class DeviceState final : public Object {
   /// The CPU device that runs what this one declines, opened on first use.
   DeviceState& cpu();
 
+  /// Waits for the work that the backend's queues have been given. False if none of it ends within
+  /// `limit`, or from then on within `device_patience`.
+  bool wait_for_queues(Seconds limit);
+  /// Empties every cache: memory, kernels, modules and packed constants. It may block.
+  void give_back_caches();
+  /// Calls `work` again, with empty caches, if it runs out of memory.
+  template <class Work>
+  auto with_room(const Work& work) {
+    try {
+      return work();
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it is tried again below.
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::out_of_memory) throw;
+    }
+    memory_.reclaim_elsewhere();
+    try {
+      return work();
+    } catch (const std::bad_alloc&) {
+      fail(ErrorCode::out_of_memory, id_, ": the host is out of memory");
+    }
+  }
+  void add_constant(Constant& constant);
+  void remove_constant(Constant& constant) noexcept;
+
   /// Where a region starts: its address, or without pointers its offset in its allocation.
   std::uint64_t position(const Region& region) const {
     const Address address = region.address();
@@ -96,6 +122,7 @@ class DeviceState final : public Object {
 
  private:
   void dispose() noexcept override;
+  void drop_packed_constants();
   Allocator::Source device_source();
   Allocator::Source host_source();
   StreamState& add_stream(std::optional<int> index, Queue* queue, bool is_direct);
@@ -115,6 +142,7 @@ class DeviceState final : public Object {
   std::unique_ptr<PlanCache> plans_;
   std::unique_ptr<ModuleCache> modules_;
 
+  /// Guards all below. Number 3 in core/lock_order.hpp.
   std::mutex mutex_;
   std::deque<Queue> queues_;
   std::deque<Queue> wrapped_queues_;
@@ -122,6 +150,7 @@ class DeviceState final : public Object {
   std::map<int, StreamState*> numbered_streams_;
   std::map<void*, StreamState*> wrapped_streams_;
   std::map<std::string, std::unique_ptr<ArenaState>, std::less<>> arenas_;
+  std::unordered_set<Constant*> constants_;
   Device cpu_;
   RandomRange random_{};
   struct HostRandom;

@@ -1,5 +1,6 @@
 #include "device/open_devices.hpp"
 
+#include "core/log.hpp"
 #include "debug/tracer.hpp"
 #include "device/device_state.hpp"
 
@@ -12,11 +13,17 @@ std::vector<DeviceState*>& devices() {
   return *list;
 }
 
-/// No worker may be inside a plugin when that plugin's static objects are destroyed.
+/// No thread may be inside a plugin when that plugin's static objects are destroyed, not even one
+/// of a driver's own.
 void settle_streams() {
-  auto patience = std::chrono::steady_clock::now() + exit_patience;
-  for (const Ref<DeviceState>& device : open_devices()) {
-    for (StreamState* stream : device->streams()) stream->settle_for_exit(patience);
+  const std::vector<Ref<DeviceState>> all = open_devices();
+  auto progress = std::chrono::steady_clock::now();
+  for (const Ref<DeviceState>& device : all) {
+    for (StreamState* stream : device->streams()) stream->drain_for_exit(progress);
+  }
+  for (const Ref<DeviceState>& device : all) {
+    if (!device->wait_for_queues(progress + device_patience - std::chrono::steady_clock::now()))
+      log(LogLevel::warning, device->id(), ": exiting while the device has not ended its work");
     if (Tracer* tracer = device->tracer()) tracer->flush();
   }
 }

@@ -15,7 +15,8 @@ class PhysicalDevice {
   /// `backend` tells backends apart. The result lives as long as the process.
   static PhysicalDevice& find(const void* backend, int index, const std::string& uuid);
 
-  /// Held round every backend call, if the device is not thread-safe.
+  /// Held round every backend call, if the device is not thread-safe. Number 8 in
+  /// core/lock_order.hpp.
   std::mutex& calls() { return calls_; }
 
   /// Why the device is lost; null while it works.

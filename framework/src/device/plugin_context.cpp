@@ -1,11 +1,10 @@
 #include "device/plugin_context.hpp"
 
-#include <algorithm>
-#include <chrono>
 #include <cstdlib>
-#include <thread>
 
 #include "core/checked.hpp"
+#include "core/exit.hpp"
+#include "core/poll.hpp"
 #include "device/abi_call.hpp"
 
 namespace backplane::detail {
@@ -21,7 +20,9 @@ void PluginContext::throw_failure(bp_code code, CallError& error, bool keeps_lin
 class PluginContext::PluginKernel final : public Kernel {
  public:
   PluginKernel(PluginContext& owner, const bp_op& op) : owner_(owner) {
+    const BackendCall in_backend;
     owner_.call(owner_.table_.prepare, "ops", &op, &kernel_, &scratch_bytes_);
+    renew_exit_handler();
   }
   ~PluginKernel() override {
     const auto lock = owner_.serialise();
@@ -31,6 +32,8 @@ class PluginContext::PluginKernel final : public Kernel {
   std::uint64_t scratch_bytes() const override { return scratch_bytes_; }
   void launch(bp_queue queue, const bp_launch& arguments) override {
     owner_.call(owner_.table_.launch, "ops", queue, kernel_, &arguments);
+    if (!has_run_.load(std::memory_order_relaxed) && !has_run_.exchange(true)) [[unlikely]]
+      renew_exit_handler();
   }
   std::uint64_t packed_bytes(std::size_t input) const noexcept override {
     if (owner_.table_.packed_bytes == nullptr) return 0;
@@ -45,6 +48,7 @@ class PluginContext::PluginKernel final : public Kernel {
   PluginContext& owner_;
   bp_kernel kernel_ = nullptr;
   std::uint64_t scratch_bytes_ = 0;
+  std::atomic<bool> has_run_{false};
 };
 
 PluginContext::PluginContext(const bp_backend& table, int index, const DeviceInfo& info,
@@ -57,6 +61,8 @@ PluginContext::PluginContext(const bp_backend& table, int index, const DeviceInf
   const CallSettings settings(option_values);
   CallError error;
   {
+    const BackendCall in_backend;
+    const FloatModeScope float_mode;
     const auto lock = serialise();
     const bp_code code = table_.open(index, settings.get(), &context_, error.get());
     if (code != BP_OK) throw error.to_error(code);
@@ -70,6 +76,7 @@ PluginContext::~PluginContext() {
 }
 
 void* PluginContext::allocate(std::uint64_t bytes) {
+  const BackendCall in_backend;
   void* memory = nullptr;
   call(table_.allocate, "allocate", bytes, &memory);
   if (memory == nullptr) fail(ErrorCode::out_of_memory, prefix_, "the backend gave no memory");
@@ -77,6 +84,7 @@ void* PluginContext::allocate(std::uint64_t bytes) {
 }
 
 void PluginContext::deallocate(void* memory) noexcept {
+  const BackendCall in_backend;
   const auto lock = serialise();
   table_.deallocate(context_, memory);
 }
@@ -125,16 +133,7 @@ bool PluginContext::fence_query(bp_fence fence) {
 void PluginContext::fence_wait(bp_fence fence) {
   if (!serialised_) return call(table_.fence_wait, "queues", fence);
   // Blocking inside the lock would stop every other thread.
-  using Seconds = std::chrono::duration<double>;
-  const auto start = std::chrono::steady_clock::now();
-  for (int turn = 0; !fence_query(fence); turn = std::min(turn + 1, 100)) {
-    if (turn < 100) {
-      std::this_thread::yield();
-    } else {
-      const Seconds waited = std::chrono::steady_clock::now() - start;
-      std::this_thread::sleep_for(std::min(waited / 64, Seconds(0.005)));
-    }
-  }
+  poll_until([&] { return fence_query(fence); });
 }
 
 double PluginContext::fence_elapsed(bp_fence from, bp_fence to) {
@@ -154,6 +153,7 @@ void PluginContext::memset(bp_queue queue, Address dst, std::uint8_t value, std:
 }
 
 void* PluginContext::host_allocate(std::uint64_t bytes) {
+  const BackendCall in_backend;
   void* memory = nullptr;
   if (table_.host_allocate != nullptr) {
     call(table_.host_allocate, "pinned memory", bytes, &memory);
@@ -166,11 +166,13 @@ void* PluginContext::host_allocate(std::uint64_t bytes) {
 
 void PluginContext::host_deallocate(void* memory) noexcept {
   if (table_.host_allocate == nullptr) return std::free(memory);
+  const BackendCall in_backend;
   const auto lock = serialise();
   table_.host_deallocate(context_, memory);
 }
 
 MemoryInfo PluginContext::memory_info() {
+  const BackendCall in_backend;
   MemoryInfo info;
   call(table_.memory_info, "memory figures", &info.free, &info.total);
   return info;

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "core/float_mode.hpp"
 #include "core/text.hpp"
 #include "device/abi_call.hpp"
 #include "device/physical_device.hpp"
@@ -93,6 +94,7 @@ class PluginContext final : public DeviceContext {
     if (slot == nullptr) fail(ErrorCode::unsupported, prefix_, "the backend has no ", what);
     check_not_lost();
     CallError error;
+    const FloatModeScope float_mode;
     const auto lock = serialise();
     const bp_code code = slot(context_, arguments..., error.get());
     if (code != BP_OK) throw_failure(code, error, KeepsLines);

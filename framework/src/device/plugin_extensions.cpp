@@ -1,4 +1,5 @@
 /// The calls of extensions.h.
+#include "core/exit.hpp"
 #include "core/log.hpp"
 #include "device/plugin_context.hpp"
 
@@ -27,7 +28,9 @@ void PluginContext::read_extensions() {
 
 bp_module PluginContext::module_load(const bp_module_code& code) {
   bp_module module = nullptr;
+  const BackendCall in_backend;
   call<true>(modules_.module_load, "modules", &code, &module);
+  renew_exit_handler();
   return module;
 }
 

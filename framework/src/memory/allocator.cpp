@@ -1,6 +1,7 @@
 #include "memory/allocator.hpp"
 
 #include <algorithm>
+#include <thread>
 
 #include "core/text.hpp"
 #include "debug/tracer.hpp"
@@ -17,6 +18,7 @@ constexpr std::uint64_t least_slack = 32 << 20;
 /// About what new memory costs to get and to touch, and so how long old memory is waited for.
 constexpr std::uint64_t bytes_per_microsecond = 2 << 10;
 constexpr std::uint64_t largest_request = std::uint64_t{1} << 62;
+constexpr std::string_view over_limit = "that would pass its memory_limit";
 
 bool has_ended(const Block::Use& use) { return use.stream->has_finished(use.ticket); }
 
@@ -65,7 +67,9 @@ Ref<Block> Allocator::allocate(std::uint64_t bytes, StreamState* stream) {
     const bool merges = source_.splits_blocks && size > largest_small;
     const std::uint64_t released = release_idle(merges ? 0 : bound - size);
     const std::uint64_t room = bound - std::min(bound, stats().reserved);
-    if (merges) generous = std::max(generous, std::min(released, room) / granule * granule);
+    if (merges)
+      generous =
+          std::max(generous, std::min({released, room, largest_shared()}) / granule * granule);
   }
   if (source_.max_allocation != 0 && generous > source_.max_allocation) generous = size;
   // Under a tight limit, spare room that one buffer pins would soon be missed.
@@ -73,19 +77,52 @@ Ref<Block> Allocator::allocate(std::uint64_t bytes, StreamState* stream) {
   std::string refusal;
   if (Block* block = take_new(size, generous, stream, refusal)) return block;
 
-  // Each step costs more than the one before.
-  const bool over_limit = source_.limit && now.live + size > *source_.limit;
-  for (int step = 0; step < (over_limit ? 1 : 3); ++step) {
-    if (step == 2) {
-      source_.reclaim_elsewhere();
-    } else {
-      trim(step == 1);
-    }
-    if (Block* block = take_cached(size, stream)) return block;
-    if (Block* block = take_new(size, size, stream, refusal)) return block;
+  // Other threads may take the room that this one makes, or free more, so it tries again while
+  // they do. Only under a limit is it known whether there is room to be had.
+  for (int round = 0; round < (source_.limit ? 100 : 3); ++round) {
+    const Activity before = activity();
+    if (Block* block = make_room_and_take(size, stream, refusal)) return block;
+    const Activity after = activity();
+    if ((after == before && after.promised == 0) || passes_limit(size)) break;
+    std::this_thread::yield();
   }
   if (Block* block = take_cached(size, stream, true)) return block;
   report_out_of_memory(bytes, refusal);
+}
+
+Block* Allocator::make_room_and_take(std::uint64_t size, StreamState* stream,
+                                     std::string& refusal) {
+  const auto take = [&] {
+    Block* block = take_cached(size, stream);
+    return block != nullptr ? block : take_new(size, size, stream, refusal);
+  };
+  // Each step costs more than the one before. No wait helps while live buffers fill the limit.
+  trim(false);
+  if (Block* block = take()) return block;
+  for (const bool drops_copies : {false, true}) {
+    if (drops_copies && source_.drop_copies) source_.drop_copies();
+    if (passes_limit(size)) continue;
+    trim(true);
+    if (Block* block = take()) return block;
+  }
+  if (refusal == over_limit) return nullptr;
+  source_.reclaim_elsewhere();
+  return take();
+}
+
+/// Any live part of an allocation pins all of it. So under a limit, one that is a large share of
+/// the limit serves only a buffer of nearly its own size.
+std::uint64_t Allocator::largest_shared() const {
+  return source_.limit ? std::max(*source_.limit / 16, granule) : largest_request;
+}
+
+bool Allocator::passes_limit(std::uint64_t size) const {
+  return source_.limit && stats().live + size > *source_.limit;
+}
+
+Allocator::Activity Allocator::activity() const {
+  const std::lock_guard lock(mutex_);
+  return {stats_.allocations, stats_.live, promised_};
 }
 
 /// For freed blocks' work, which may be behind a host task that waits for this very thread.
@@ -109,7 +146,9 @@ Block* Allocator::take_cached(std::uint64_t size, StreamState* stream, bool at_a
       source_.limit.value_or(source_.total != 0 ? source_.total : largest_request);
   const std::uint64_t spare =
       source_.splits_blocks ? std::max({size, capacity / 8, granule}) : size / 4;
-  const std::uint64_t most = at_any_cost ? ~std::uint64_t{0} : size + spare;
+  const std::uint64_t most =
+      at_any_cost ? ~std::uint64_t{0}
+                  : std::min(size + spare, std::max(largest_shared(), size + capacity / 64));
   Block* block = cache_.take(stream, small, size, most);
   return block != nullptr ? hand_out(*block, size, stream) : nullptr;
 }
@@ -119,7 +158,7 @@ Block* Allocator::take_new(std::uint64_t size, std::uint64_t reserve, StreamStat
   auto block = std::make_unique<Block>();
   std::unique_lock lock(mutex_);
   if (source_.limit && stats_.reserved + promised_ + reserve > *source_.limit) {
-    refusal = "that would pass its memory_limit";
+    refusal = over_limit;
     return nullptr;
   }
   promised_ += reserve;

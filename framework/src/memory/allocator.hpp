@@ -26,7 +26,9 @@ class Allocator {
     std::string name;  ///< For errors, such as "cuda:0".
     std::function<void*(std::uint64_t)> allocate;
     std::function<void(void*)> deallocate;
-    /// Makes others who draw on the same memory give back their caches.
+    /// Frees buffers that are only copies, and can be made again. It may be empty.
+    std::function<void()> drop_copies{};
+    /// Empties every cache that draws on the same memory.
     std::function<void()> reclaim_elsewhere;
     std::uint64_t alignment = 64;
     bool splits_blocks = true;
@@ -52,10 +54,24 @@ class Allocator {
   }
   /// Gives back what is cached and idle; with `wait`, waits for freed blocks' work first.
   void trim(bool wait);
+  /// Gives back what is known to be idle, until no more than `keep` bytes are reserved, and tells
+  /// how many went. It touches no stream.
+  std::uint64_t release_idle(std::uint64_t keep = 0);
+  void reclaim_elsewhere() const { source_.reclaim_elsewhere(); }
 
   MemoryStats stats() const;
 
  private:
+  /// What changes when any thread allocates or frees.
+  struct Activity {
+    std::uint64_t allocations, live, promised;
+    bool operator==(const Activity&) const = default;
+  };
+
+  Activity activity() const;
+  bool passes_limit(std::uint64_t size) const;
+  std::uint64_t largest_shared() const;
+  Block* make_room_and_take(std::uint64_t size, StreamState* stream, std::string& refusal);
   Block* take_cached(std::uint64_t size, StreamState* stream, bool at_any_cost = false);
   Block* take_new(std::uint64_t size, std::uint64_t reserve, StreamState* stream,
                   std::string& refusal);
@@ -65,11 +81,10 @@ class Allocator {
   /// For these two, the lock is held.
   void make_ended_idle(const std::vector<Block*>& pending);
   void trace() const;
-  /// Stops once no more than `keep` bytes are reserved, and tells how many went.
-  std::uint64_t release_idle(std::uint64_t keep = 0);
   [[noreturn]] void report_out_of_memory(std::uint64_t bytes, const std::string& cause) const;
 
   Source source_;
+  /// Guards all below, and the blocks in the cache. Number 7 in core/lock_order.hpp.
   mutable BriefMutex mutex_;
   BlockCache cache_;
   std::vector<Block*> set_aside_;

@@ -31,6 +31,7 @@ struct ArenaState final : Object {
   const std::uint64_t first_size;
   const std::uint64_t id;  ///< No other arena of the process has it.
 
+  /// Guards all below. Number 1 in core/lock_order.hpp.
   std::mutex mutex;
   std::vector<Ref<Block>> blocks;
   Position position;

@@ -27,15 +27,26 @@ struct Packing final : Work {
 
 Constant::Constant(DeviceState& device, const Region& region)
     : device_(&device), block_(region.block), range_(region.offset, region.bytes) {
-  const std::lock_guard lock(block_->others_mutex);
-  block_->frozen.push_back(range_);
-  ++block_->constants;
+  {
+    const std::lock_guard lock(block_->others_mutex);
+    block_->frozen.push_back(range_);
+    ++block_->constants;
+  }
+  device.add_constant(*this);
 }
 
 Constant::~Constant() {
+  device_->remove_constant(*this);
   const std::lock_guard lock(block_->others_mutex);
   block_->frozen.erase(std::find(block_->frozen.begin(), block_->frozen.end(), range_));
   --block_->constants;
+}
+
+void Constant::drop_copies() {
+  std::vector<Packed> dropped;  // Outside the lock.
+  const std::lock_guard lock(mutex_);
+  dropped.swap(copies_);
+  copied_bytes_ = 0;
 }
 
 Constant::Copy Constant::packed(StreamState& stream, SharedKernel& kernel, std::size_t input,
@@ -61,6 +72,8 @@ Constant::Copy Constant::packed(StreamState& stream, SharedKernel& kernel, std::
   stream.submit(
       {Ref<Work>(new Packing(kernel, input, regions[0].address(), source.address())), regions});
   const Ref<Marker> written = stream.mark();
+  // The packing may have been dropped, although the marker came after another thread's wait.
+  if (stream.owes_failure()) return {block, written};
 
   std::vector<Packed> evicted;  // Dropped outside the lock.
   lock.lock();

@@ -24,6 +24,8 @@ class Constant final : public Object {
   /// It is empty if it would have to be packed while that stream is being recorded.
   Copy packed(StreamState& stream, SharedKernel& kernel, std::size_t input, const Region& source,
               std::uint64_t bytes);
+  /// Each is packed again when it is next needed.
+  void drop_copies();
 
  private:
   struct Packed {

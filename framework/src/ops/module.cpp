@@ -110,7 +110,8 @@ Module Device::load_module(CodeFormat format, std::string_view code,
                            const std::vector<std::string>& compiler_options) const {
   detail::DeviceState& device = detail::state_of(*this);
   if (code.empty()) detail::refuse("the module's code is empty");
-  auto loaded = device.modules().load(format, code, compiler_options);
+  auto loaded =
+      device.with_room([&] { return device.modules().load(format, code, compiler_options); });
   return Access::handle<Module>(*new CodeState(device, std::move(loaded)));
 }
 

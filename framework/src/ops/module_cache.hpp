@@ -38,6 +38,11 @@ class ModuleCache {
 
   Ref<LoadedModule> load(CodeFormat format, std::string_view code,
                          const std::vector<std::string>& options);
+  void clear() {
+    std::list<Entry> dropped;  // Unloaded outside the lock.
+    const std::lock_guard lock(mutex_);
+    dropped.swap(entries_);
+  }
 
  private:
   struct Entry {

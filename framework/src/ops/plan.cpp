@@ -1,5 +1,6 @@
 #include "ops/plan.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "core/text.hpp"
@@ -163,6 +164,9 @@ Ref<Plan> make_plan(DeviceState& device, const Call& call) {
   Ref<Plan> plan = new Plan;
   plan->signature = checked_signature(device, call);
   if (plan->signature.operands[0]->layout.count() == 0) return plan;
+  plan->is_in_place = std::ranges::any_of(plan->signature.operands, [](const auto& operand) {
+    return operand && operand->aliases >= 0;
+  });
   plan->kernel = offer(device, call, plan->signature, plan->reason);
   if (plan->kernel) {
     plan->route = ops::Route::native;
@@ -193,8 +197,11 @@ Ref<Plan> make_plan(DeviceState& device, const Call& call) {
   describe_call(device, call, [&](std::int64_t word) { *end++ = word; });
   const PlanCache::Key key(words.data(), end);
   Ref<Plan> plan = device.plans().find(key, hint);
-  if (!plan) device.plans().insert(key, plan = make_plan(device, call));
-  return plan;
+  if (plan) return plan;
+  return device.with_room([&] {
+    device.plans().insert(key, plan = make_plan(device, call));
+    return plan;
+  });
 }
 
 Call copy_call(const Layout& dst, const Region& dst_region, const Layout& src,

@@ -41,6 +41,7 @@ struct Plan final : Object {
   std::uint64_t scratch_bytes = 0;
   PerOperand<std::uint64_t> packed_bytes{};  ///< Of each constant that the kernel packs.
   bool packs = false;
+  bool is_in_place = false;  ///< An output is also an input.
   /// On the other routes: the layout of each operand that the kernel gets a copy of.
   PerOperand<std::optional<Layout>> copies{};
 };

@@ -51,6 +51,13 @@ class PlanCache {
     entries_.try_emplace({key.begin(), key.end()}, Entry{plan, ++clock_});
   }
 
+  void clear() {
+    Entries dropped;  // Released outside the lock.
+    const std::lock_guard lock(mutex_);
+    dropped.swap(entries_);
+    recent_ = {};
+  }
+
   /// True only the first time for each op.
   bool is_first_fallback(std::string_view name) {
     const std::lock_guard lock(mutex_);

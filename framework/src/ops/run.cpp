@@ -15,6 +15,7 @@ void launch(StreamState& stream, const Plan& plan, const PerOperand<Region>& ope
   Launch& launch = *std::get_if<Launch>(&command.action);
   launch.kernel = plan.kernel.get();
   launch.scalars = scalars;
+  launch.is_repeatable = !plan.is_in_place && !is_read(plan.signature.id, 0, scalars);
   for (std::size_t i = 0; i < max_outputs; ++i) launch.outputs[i] = operands[i].address();
   for (std::size_t i = 0; i < max_inputs; ++i)
     launch.inputs[i] = operands[max_outputs + i].address();
@@ -197,7 +198,13 @@ void backplane::ops::detail::run(Target target, OpId id,
   }
   if (is_random(id) && plan->route != Route::refused)
     return run_random(*stream, plan, call.regions, values);
-  if (plan->packs)
+  if (!plan->packs) return backplane::detail::run(*stream, *plan, call.regions, values);
+  try {
     return run_on_packed_constants(*stream, plan, call.constants, call.regions, values);
-  backplane::detail::run(*stream, *plan, call.regions, values);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::out_of_memory) throw;
+  }
+  // A packed copy only saves time, so without room for it the constant is taken as it is.
+  call.constants = {};
+  backplane::detail::run(*stream, *plan_for(device, call), call.regions, values);
 }

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "core/text.hpp"
+#include "debug/clock.hpp"
 #include "debug/validator.hpp"
 #include "memory/views.hpp"
 #include "ops/plan.hpp"
@@ -111,10 +112,9 @@ void Stream::download_elements(void* dst, std::uint64_t count, DType dtype,
   side.check_elements(count, dtype);
   side.validate_call(nullptr);
   std::vector<std::byte> span(side.by_runs ? side.region.bytes : 0);
-  fetch_or_throw(side.stream, [&] {
-    detail::download(side.stream, side.by_runs ? span.data() : dst,
-                     side.by_runs ? side.region : side.dense());
-  });
+  const HostWait wait(side.stream);
+  detail::download(side.stream, side.by_runs ? span.data() : dst,
+                   side.by_runs ? side.region : side.dense());
   if (!side.by_runs) return;
   auto* next = static_cast<std::byte*>(dst);
   for_each_run(side.layout, [&](std::uint64_t offset, std::uint64_t bytes) {

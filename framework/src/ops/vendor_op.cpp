@@ -46,10 +46,10 @@ Operands describe_operands(const DeviceState& device, const ops::Call& call) {
   return operands;
 }
 
-std::vector<std::int64_t> key_of(const DeviceState& device, const ops::Call& call,
-                                 const Operands& operands) {
+std::vector<std::int64_t> key_of(const ops::Call& call, const Operands& operands,
+                                 bool allows_tf32) {
   // No standard op's key starts with a negative word.
-  std::vector<std::int64_t> key{device.tensor_cores ? -2 : -1, std::ssize(call.outputs),
+  std::vector<std::int64_t> key{allows_tf32 ? -2 : -1, std::ssize(call.outputs),
                                 std::ssize(call.inputs), std::ssize(call.scalars)};
   const auto add = [&](const auto& words) {
     key.push_back(std::ssize(words));
@@ -72,7 +72,7 @@ std::vector<std::int64_t> key_of(const DeviceState& device, const ops::Call& cal
 
 /// Leaves the plan without a kernel if the backend declines.
 void offer_vendor_op(DeviceState& device, const ops::Call& call, const Operands& operands,
-                     Plan& plan) {
+                     bool allows_tf32, Plan& plan) {
   std::vector<bp_operand> raw(operands.size());
   std::vector<const bp_operand*> operand_list(operands.size());
   for (std::size_t i = 0; i < operands.size(); ++i) {
@@ -91,7 +91,7 @@ void offer_vendor_op(DeviceState& device, const ops::Call& call, const Operands&
         {sizeof(bp_op), name.c_str(), operand_list.data(), call.outputs.size(),
          operand_list.data() + call.outputs.size(), call.inputs.size(), attribute_list.data(),
          attribute_list.size(), call.scalars.size(),
-         device.tensor_cores ? std::uint32_t{BP_OP_ALLOW_TF32} : 0}));
+         allows_tf32 ? std::uint32_t{BP_OP_ALLOW_TF32} : 0}));
     plan.scratch_bytes = plan.kernel->kernel->scratch_bytes();
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unsupported) throw;
@@ -117,16 +117,19 @@ struct VendorLaunch final : Work {
 
 Ref<Plan> plan_vendor_op(DeviceState& device, const ops::Call& call) {
   Operands operands = describe_operands(device, call);
-  const std::vector<std::int64_t> key = key_of(device, call, operands);
+  // Read once: another thread may change it, and the kernel must be the one that the key names.
+  const bool allows_tf32 = device.tensor_cores;
+  const std::vector<std::int64_t> key = key_of(call, operands, allows_tf32);
   if (Ref<Plan> known = device.plans().find(key)) return known;
   Ref<Plan> plan = new Plan;
-  offer_vendor_op(device, call, operands, *plan);
+  const auto offer = [&] { offer_vendor_op(device, call, operands, allows_tf32, *plan); };
+  device.with_room(offer);
   if (!plan->kernel) {
     for (auto& operand : operands) {
       if (operand)
         operand = {dense_like(operand->layout), static_cast<std::uint32_t>(full_alignment(device))};
     }
-    if (key_of(device, call, operands) != key) offer_vendor_op(device, call, operands, *plan);
+    if (key_of(call, operands, allows_tf32) != key) device.with_room(offer);
     plan->route = plan->kernel ? ops::Route::dense_copies : ops::Route::refused;
   }
   device.plans().insert(key, plan);

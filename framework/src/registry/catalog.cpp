@@ -92,11 +92,10 @@ std::string RegistryState::probe(const Scope& scope, const std::filesystem::path
   if (is_listed(scope, "plugins.trusted", known_as) || is_own_plugin(file)) return {};
   const auto* limit = scope.settings.get<double>("plugins.probe_timeout");
   const double seconds = limit != nullptr ? *limit : 10;
-  std::unique_lock lock(process_mutex());
-  Probed& probed = probed_[{file, request, seconds}];
-  lock.unlock();
-  std::call_once(probed.flag, [&] { probed.fault = run_probe(file, request, seconds); });
-  return probed.fault;
+  return *probe_faults_.get({file, request, seconds}, [&](std::string& fault) {
+    fault = run_probe(file, request, seconds);
+    return !may_pass_later(fault);
+  });
 }
 
 Listing RegistryState::list(const Scope& scope, const BackendEntry& entry,
@@ -117,6 +116,10 @@ Listing RegistryState::list(const Scope& scope, const BackendEntry& entry,
     info.reason = "it is denied by plugins.deny at " + scope.settings.at("plugins.deny").origin;
     return listing;
   }
+  std::unique_lock lock(process_mutex());
+  const bool is_known = listed_.contains(entry.path);
+  lock.unlock();
+  if (!is_known) check_descriptors();
   const Settings table = scope.settings.under(cat("backend.", entry.name, "."));
   if (entry.plugin == nullptr) {
     // Values can be checked only against a loaded plugin. With none given, one probe does both.
@@ -144,21 +147,21 @@ Listing RegistryState::list(const Scope& scope, const BackendEntry& entry,
     if (!fault.empty()) return broken(fault);
   }
 
-  std::unique_lock lock(process_mutex());
-  Devices& devices = devices_[{&plugin, listing.option_values}];
-  lock.unlock();
-  std::call_once(devices.flag, [&] {
-    devices.refusal = ask_for_devices(plugin, listing.option_values, devices.infos);
+  const auto devices = devices_.get({&plugin, listing.option_values}, [&](Devices& found) {
+    found.refusal = ask_for_devices(plugin, listing.option_values, found.infos);
+    return !found.refusal;
   });
-  if (!devices.refusal) {
-    info.devices = devices.infos;
+  if (!devices->refusal) {
+    info.devices = devices->infos;
+    lock.lock();
+    listed_.insert(entry.path);
     return listing;
   }
-  const ErrorCode code = devices.refusal->code();
+  const ErrorCode code = devices->refusal->code();
   if (code == ErrorCode::failed || code == ErrorCode::invalid_argument)
-    return broken(devices.refusal->what());
+    return broken(devices->refusal->what());
   info.status = BackendStatus::unavailable;
-  info.reason = devices.refusal->what();
+  info.reason = devices->refusal->what();
   listing.is_worth_a_warning = code != ErrorCode::unavailable;
   return listing;
 }

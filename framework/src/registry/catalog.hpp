@@ -4,9 +4,10 @@
 #include <backplane/registry.hpp>
 #include <map>
 #include <memory>
-#include <mutex>
+#include <set>
 
 #include "config/settings.hpp"
+#include "core/memo.hpp"
 #include "registry/discovery.hpp"
 #include "registry/plugin.hpp"
 #include "registry/probe.hpp"
@@ -56,7 +57,8 @@ class RegistryState {
   const ops::Implementation* find_op(std::string_view name, std::string_view backend) const;
 
   /// Loads a backend, unless it is denied, and lists its devices, once for each set of options.
-  /// Throws `invalid_config` for a wrong option.
+  /// A failure is not remembered, since it may pass. Throws `invalid_config` for a wrong option,
+  /// and `unavailable` while the process is short of descriptors.
   Listing list(const Scope& scope, const BackendEntry& entry,
                const std::map<std::string, std::string>& overrides = {});
   /// Has the probe try a file once, unless it is trusted under `name`, or else its file's name.
@@ -68,22 +70,18 @@ class RegistryState {
 
  private:
   struct Devices {
-    std::once_flag flag;
     std::vector<DeviceInfo> infos;
     std::optional<Error> refusal;
-  };
-  struct Probed {
-    std::once_flag flag;
-    std::string fault;
   };
 
   std::map<std::string, Settings> profiles_;
   std::map<std::string, Scope, std::less<>> scopes_;
   // Under `process_mutex`, so that a forked child can use the registry.
   std::vector<BackendEntry> added_;
+  std::set<std::filesystem::path> listed_;  ///< The files that have given devices.
   std::map<std::string, std::map<std::string, ops::Implementation, std::less<>>, std::less<>> ops_;
-  std::map<std::pair<const Plugin*, Strings>, Devices> devices_;
-  std::map<std::tuple<std::filesystem::path, ProbeRequest, double>, Probed> probed_;
+  Memo<std::pair<const Plugin*, Strings>, Devices> devices_;
+  Memo<std::tuple<std::filesystem::path, ProbeRequest, double>, std::string> probe_faults_;
 };
 
 bool is_denied(const Scope& scope, const std::string& name);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/exit.hpp"
+#include "core/float_mode.hpp"
 #include "core/text.hpp"
 #include "device/abi_call.hpp"
 
@@ -47,6 +49,8 @@ std::optional<Error> ask_for_devices(const Plugin& plugin, const std::vector<std
                                      std::vector<DeviceInfo>& infos) {
   const CallSettings settings(values);
   CallError error;
+  const BackendCall in_backend;
+  const FloatModeScope float_mode;
   try {
     const bp_code code = plugin.table.list_devices(settings.get(), add_device, &infos, error.get());
     if (code != BP_OK) return error.to_error(code);

@@ -45,7 +45,7 @@ Folders plugin_folders(const Settings& settings, const Folders& of_host) {
   Strings given;
   if (const auto* paths = settings.get<Strings>("plugins.paths")) given = *paths;
   for (const std::string& path : split(environment("BACKPLANE_PLUGIN_PATH").value_or(""), ':')) {
-    if (!path.empty()) given.push_back(path);
+    if (!path.empty()) given.push_back(expand_home(path));
   }
   for (const fs::path& path : of_host) {
     if (path.empty()) refuse("a folder of plugins cannot be an empty path");
@@ -76,6 +76,11 @@ std::vector<fs::path> plugin_files(const fs::path& folder) {
   std::error_code failed;
   for (fs::directory_iterator it(folder, failed), end; !failed && it != end; it.increment(failed)) {
     if (plugin_name(it->path())) files.push_back(it->path());
+  }
+  if (failed == std::errc::too_many_files_open || failed == std::errc::not_enough_memory ||
+      failed == std::errc::too_many_files_open_in_system) {
+    fail(ErrorCode::unavailable, "cannot search ", quote(folder.native()),
+         " for plugins just now: ", failed.message(), "; free some, and try again");
   }
   if (failed) {
     // One config serves a fleet, so a folder need not exist everywhere.

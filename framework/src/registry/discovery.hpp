@@ -22,7 +22,7 @@ Folders plugin_folders(const Settings& settings, const Folders& of_host);
 /// The name in `libbackplane_<name>.so`, if the file is called that.
 std::optional<std::string> plugin_name(const std::filesystem::path& file);
 
-/// The plugin files of one folder, by name.
+/// The plugin files of one folder, by name. Throws `unavailable` if a passing shortage hides them.
 std::vector<std::filesystem::path> plugin_files(const std::filesystem::path& folder);
 
 }  // namespace backplane::detail

@@ -1,15 +1,17 @@
 #include "registry/plugin.hpp"
 
 #include <dlfcn.h>
+#include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <boost/dll/shared_library.hpp>
-#include <map>
-#include <mutex>
+#include <cfenv>
 
 #include "config/selector.hpp"
+#include "core/exit.hpp"
 #include "core/log.hpp"
-#include "core/process.hpp"
+#include "core/memo.hpp"
 #include "device/abi_call.hpp"
 #include "registry/library_file.hpp"
 
@@ -83,7 +85,31 @@ void read_table(Plugin& plugin, const bp_backend* given) {
   plugin.table = table;
 }
 
-const bp_backend* enter(const std::filesystem::path& file) {
+/// Undoes what libraries do to the thread that loads them. With OMP_PROC_BIND set, libgomp binds it
+/// to one core; and code that was linked with -ffast-math has it flush subnormal numbers.
+class ThreadSettingsKeeper {
+ public:
+  ThreadSettingsKeeper() : has_cpus_(sched_getaffinity(0, sizeof(cpus_), cpus_.data()) == 0) {
+    std::fegetenv(&float_mode_);
+  }
+  ThreadSettingsKeeper(const ThreadSettingsKeeper&) = delete;
+  ThreadSettingsKeeper& operator=(const ThreadSettingsKeeper&) = delete;
+  ~ThreadSettingsKeeper() {
+    std::fesetenv(&float_mode_);
+    Cpus now{};
+    if (has_cpus_ && sched_getaffinity(0, sizeof(now), now.data()) == 0 &&
+        !CPU_EQUAL_S(sizeof(now), now.data(), cpus_.data()))
+      sched_setaffinity(0, sizeof(cpus_), cpus_.data());
+  }
+
+ private:
+  using Cpus = std::array<cpu_set_t, 16>;
+  Cpus cpus_{};
+  bool has_cpus_;
+  std::fenv_t float_mode_{};
+};
+
+bp_plugin_entry* find_entry(const std::filesystem::path& file) {
   namespace dll = boost::dll;
   log(LogLevel::debug, "loading ", file.native());
   check_library_file(file);
@@ -92,6 +118,7 @@ const bp_backend* enter(const std::filesystem::path& file) {
                     static_cast<dll::load_mode::type>(RTLD_NODELETE);
   dll::shared_library library;
   std::error_code failed;
+  const ThreadSettingsKeeper keeper;
   library.load(file, mode, failed);
   if (failed) {
     const char* cause = dlerror();  // Boost's own code is the same for every cause.
@@ -100,40 +127,49 @@ const bp_backend* enter(const std::filesystem::path& file) {
   if (!library.has("backplane_plugin_entry")) {
     broken("it has no symbol backplane_plugin_entry, so it is not a Backplane plugin");
   }
-  return library.get<bp_plugin_entry>("backplane_plugin_entry")(BP_ABI_MAJOR, BP_ABI_MINOR);
+  return &library.get<bp_plugin_entry>("backplane_plugin_entry");
 }
 
+/// Its result lives as long as the process.
 template <class Key, class GetTable>
 const Plugin& once(const Key& key, const GetTable& get_table) {
-  struct Entry {
-    std::once_flag flag;
-    Plugin plugin;
-  };
   std::unique_lock lock(process_mutex());
-  static auto* const entries = new std::map<Key, Entry>;
-  Entry& entry = (*entries)[key];
+  static auto* const plugins = new Memo<Key, Plugin>;
   lock.unlock();
-  std::call_once(entry.flag, [&] {
+  return *plugins->get(key, [&](Plugin& plugin) {
     try {
-      read_table(entry.plugin, get_table());
+      read_table(plugin, get_table());
     } catch (const std::exception& error) {
-      entry.plugin.fault = escape(error.what());
+      plugin.fault = escape(error.what());
     } catch (...) {
-      entry.plugin.fault = "its entry point threw";
+      plugin.fault = "its entry point threw";
     }
+    return true;
   });
-  return entry.plugin;
 }
 
 }  // namespace
 
 const Plugin& Plugin::load(const std::filesystem::path& file) {
-  std::error_code missing;
-  const std::filesystem::path real = std::filesystem::canonical(file, missing);
-  if (!missing) return once(real.native(), [&] { return enter(real); });
-  // The file may be there next time, so this is remembered under another key.
-  return once(missing.value(),
-              [&]() -> const bp_backend* { broken("it cannot be read: ", missing.message()); });
+  const BackendCall in_backend;
+  try {
+    std::error_code missing;
+    const std::filesystem::path real = std::filesystem::canonical(file, missing);
+    if (missing) broken("it cannot be read: ", missing.message());
+    std::unique_lock lock(process_mutex());
+    static auto* const entries = new std::map<std::string, bp_plugin_entry*>;
+    bp_plugin_entry* entry = (*entries)[real.native()];
+    lock.unlock();
+    if (entry == nullptr) entry = find_entry(real);
+    lock.lock();
+    (*entries)[real.native()] = entry;
+    lock.unlock();
+    return once(entry, [&] { return entry(BP_ABI_MAJOR, BP_ABI_MINOR); });
+  } catch (const std::exception& error) {
+    // The file, a library that it needs or a free descriptor may be there next time, so this is
+    // kept by its cause, and not by the file.
+    return once(std::string(error.what()), [&]() -> const bp_backend* { broken(error.what()); });
+  }
 }
 
 const Plugin& Plugin::adopt(const bp_backend& table) {

@@ -19,7 +19,7 @@ struct OptionSpec {
 
 /// A backend's checked table. There is one for each file or table, for the life of the process.
 struct Plugin {
-  /// Loads the file at the first call, from any thread.
+  /// Loads the file at the first call that can, from any thread.
   static const Plugin& load(const std::filesystem::path& file);
   static const Plugin& adopt(const bp_backend& table);
 

@@ -128,4 +128,9 @@ std::string run_probe(const std::filesystem::path& file, const ProbeRequest& req
              "; mend the install, or name the plugin in plugins.trusted");
 }
 
+bool may_pass_later(const std::string& fault) {
+  return fault.starts_with("it was not loaded") || fault.starts_with("it does not load") ||
+         fault.starts_with("it cannot be read");
+}
+
 }  // namespace backplane::detail

@@ -26,5 +26,8 @@ inline constexpr std::string_view probe_passed = "passed";
 /// Blocks for about `seconds` at most. Gives what went wrong; empty if nothing did.
 std::string run_probe(const std::filesystem::path& file, const ProbeRequest& request,
                       double seconds);
+/// Whether such a fault says only that the plugin did not get as far as running, which a passing
+/// shortage or a missing file can cause.
+bool may_pass_later(const std::string& fault);
 
 }  // namespace backplane::detail

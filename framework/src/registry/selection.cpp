@@ -7,6 +7,7 @@
 #include "debug/trace_file.hpp"
 #include "device/device_state.hpp"
 #include "registry/debug_settings.hpp"
+#include "registry/smoke_test.hpp"
 
 namespace backplane::detail {
 namespace {
@@ -28,10 +29,10 @@ Explanation::Setting find_selector(const RegistryState& registry, const Request&
   return {"device", to_string(found->second), found->second.origin};
 }
 
-/// A UUID's letters and digits, without NVIDIA's prefix.
+/// A UUID's letters and digits, without NVIDIA's prefix for a GPU or for a MIG instance.
 std::string bare_uuid(std::string_view uuid) {
   std::string bare = lower(trim(uuid));
-  if (bare.starts_with("gpu-")) bare.erase(0, 4);
+  if (bare.starts_with("gpu-") || bare.starts_with("mig-")) bare.erase(0, 4);
   std::erase(bare, '-');
   return bare;
 }
@@ -163,9 +164,13 @@ void Selection::try_among(const Choice& choice, const std::vector<Candidate>& ca
   if (count == 0) {
     if (choice.name == "gpu") pass_over(to_string(choice), "no backend has a usable GPU");
   } else if (choice.by_local_rank) {
-    consider(candidates[static_cast<std::size_t>(local_rank() % count)]);
+    rank_ = local_rank();
+    const std::vector<Candidate> fit = distinct_and_fit(candidates);
+    if (!fit.empty()) consider(fit[static_cast<std::size_t>(rank_->value) % fit.size()]);
   } else if (!choice.index) {
-    for (const Candidate& candidate : candidates) consider(candidate);
+    for (const Candidate& candidate :
+         request_.takes_all ? distinct_and_fit(candidates) : candidates)
+      consider(candidate, choice.name == "auto");
   } else if (*choice.index < count) {
     consider(candidates[static_cast<std::size_t>(*choice.index)]);
   } else {
@@ -201,19 +206,43 @@ std::vector<Selection::Candidate> Selection::accelerators(const Choice& choice) 
   std::vector<Candidate> kept;
   for (const Candidate& candidate : other_backends_devices()) {
     const DeviceInfo& info = candidate.info();
-    const auto twin = std::find_if(kept.begin(), kept.end(), [&](const Candidate& other) {
-      return other.backend != candidate.backend && !info.uuid.empty() &&
-             bare_uuid(other.info().uuid) == bare_uuid(info.uuid);
-    });
     if (!automatic && info.kind != DeviceKind::gpu) {
       pass_over(candidate.id(), "it is not a GPU");
     } else if (automatic && info.simulated) {
       pass_over(candidate.id(), "it is simulated, which auto never takes");
     } else if (info.kind == DeviceKind::cpu) {
       pass_over(candidate.id(), "it is another backend's view of the CPU, which auto never takes");
-    } else if (twin != kept.end()) {
-      pass_over(candidate.id(), "it is the same device as " + twin->id());
-    } else {
+    } else if (!is_twin(candidate, kept)) {
+      kept.push_back(candidate);
+    }
+  }
+  return kept;
+}
+
+/// Passes over a device that another backend, or another OpenCL platform, has listed among `kept`.
+bool Selection::is_twin(const Candidate& candidate, const std::vector<Candidate>& kept) {
+  const auto twin = std::find_if(kept.begin(), kept.end(), [&](const Candidate& other) {
+    const auto shares = [](const std::string& a, const std::string& b) {
+      return !a.empty() && a == b;
+    };
+    const DeviceInfo& one = candidate.info();
+    const DeviceInfo& two = other.info();
+    return (other.backend != candidate.backend ||
+            one.property("platform") != two.property("platform")) &&
+           (shares(bare_uuid(one.uuid), bare_uuid(two.uuid)) ||
+            shares(one.property("pci_address"), two.property("pci_address")));
+  });
+  if (twin != kept.end()) pass_over(candidate.id(), "it is the same device as " + twin->id());
+  return twin != kept.end();
+}
+
+/// Those that ranks or a group share out.
+std::vector<Selection::Candidate> Selection::distinct_and_fit(const std::vector<Candidate>& all) {
+  std::vector<Candidate> kept;
+  for (const Candidate& candidate : all) {
+    if (const std::string reason = shortfall(candidate); !reason.empty()) {
+      pass_over(candidate.id(), reason);
+    } else if (!is_twin(candidate, kept)) {
       kept.push_back(candidate);
     }
   }
@@ -243,7 +272,7 @@ std::string Selection::shortfall(const Candidate& candidate) const {
   return {};
 }
 
-void Selection::consider(const Candidate& candidate) {
+void Selection::consider(const Candidate& candidate, bool is_automatic) {
   const std::string id = candidate.id();
   if (explanation_.selected && !request_.takes_all)
     return pass_over(id, cat("not tried, since ", *explanation_.selected, " comes first"));
@@ -251,6 +280,12 @@ void Selection::consider(const Candidate& candidate) {
   if (const std::string reason = shortfall(candidate); !reason.empty())
     return pass_over(id, reason);
   DeviceOption option = effective_option(candidate);
+  try {
+    if (opens_ && is_automatic && candidate.info().type == DeviceType::OpenCL)
+      run_smoke_test(open_candidate(candidate, option, true));
+  } catch (const Error& error) {
+    return pass_over(id, cat("it failed a small trial: ", error.what()), true);
+  }
   try {
     if (opens_) devices_.push_back(open_candidate(candidate, option));
   } catch (const Error& error) {
@@ -278,15 +313,16 @@ DeviceOption Selection::effective_option(const Candidate& candidate) const {
   return option;
 }
 
-Device Selection::open_candidate(const Candidate& candidate, DeviceOption& option) const {
+Device Selection::open_candidate(const Candidate& candidate, DeviceOption& option,
+                                 bool is_trial) const {
   if (!option.seed) option.seed = draw_seed();
   DevicePlan plan;
   plan.table = &candidate.backend->plugin->table;
   plan.info = candidate.info();
   plan.option = option;
   const auto* validate = debugging_.get<bool>("validate");
-  plan.validate = validate != nullptr && *validate;
-  plan.trace = trace_;
+  plan.validate = validate != nullptr && *validate && !is_trial;
+  plan.trace = is_trial ? nullptr : trace_;
   plan.option_values = candidate.backend->option_values;
   if (const auto* policy = scope_.settings.get<std::string>("op_fallback");
       policy != nullptr && *policy != "warn") {
@@ -335,6 +371,7 @@ void Selection::describe_settings() {
   }
   for (const auto& [key, setting] : debugging_)
     described[key] = {key, to_string(setting), setting.origin};
+  if (rank_) described["local_rank"] = {"local_rank", cat(rank_->value), rank_->origin};
   described.erase("device");
   explanation_.settings = {asked_};
   for (const auto& entry : described) explanation_.settings.push_back(entry.second);

@@ -46,10 +46,13 @@ class Selection {
   std::vector<Candidate> other_backends_devices();
   std::vector<Candidate> accelerators(const Choice& choice);
   const Listing* usable(const std::string& name);
-  void consider(const Candidate& candidate);
+  bool is_twin(const Candidate& candidate, const std::vector<Candidate>& kept);
+  std::vector<Candidate> distinct_and_fit(const std::vector<Candidate>& all);
+  void consider(const Candidate& candidate, bool is_automatic = false);
   std::string shortfall(const Candidate& candidate) const;
   DeviceOption effective_option(const Candidate& candidate) const;
-  Device open_candidate(const Candidate& candidate, DeviceOption& option) const;
+  Device open_candidate(const Candidate& candidate, DeviceOption& option,
+                        bool is_trial = false) const;
   void pass_over(const std::string& device, const std::string& reason, bool warn = false);
   void describe_settings();
   [[noreturn]] void report_no_device();
@@ -61,6 +64,7 @@ class Selection {
   const std::vector<BackendEntry> entries_;
   std::vector<Choice> choices_;
   Explanation::Setting asked_;
+  std::optional<LocalRank> rank_;  ///< If a choice asked for it.
   bool opens_ = false;
   TraceFile* trace_ = nullptr;
 

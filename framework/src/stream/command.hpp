@@ -78,7 +78,8 @@ struct Launch {
   std::array<Address, max_inputs> inputs{};
   std::array<bp_scalar, max_scalars> scalars{};
   Address scratch{};
-  Ref<SharedKernel> owner{};  ///< Counting references costs as much as a small kernel.
+  bool is_repeatable = false;  ///< It reads nothing that it writes.
+  Ref<SharedKernel> owner{};   ///< Counting references costs as much as a small kernel.
 };
 
 /// Calls to the backend that take more than a `Launch` has room for. It lives until they have

@@ -1,7 +1,5 @@
 #include <backplane/event.hpp>
 
-#include <thread>
-
 #include "core/text.hpp"
 #include "debug/clock.hpp"
 #include "debug/overrun.hpp"
@@ -13,10 +11,10 @@ namespace {
 using detail::Marker;
 
 struct EventState final : detail::Object {
-  EventState(detail::Ref<Marker> point, detail::Failure on_purpose, detail::Moment when)
+  EventState(detail::Ref<Marker> point, detail::Failure forced, detail::Moment when)
       : stream(&point->stream),
         marker(std::move(point)),
-        failure(std::move(on_purpose)),
+        failure(std::move(forced)),
         moment(std::move(when)) {}
 
   const detail::Ref<detail::StreamState> stream;
@@ -32,8 +30,10 @@ Event record_on(detail::StreamState& stream, bool timed, detail::Failure failure
   stream.check_not_recording("an event");
   if (stream.device().validates()) check_native_writes(stream);
   detail::Moment moment = detail::Order::now(stream);
+  detail::Ref<Marker> marker = stream.mark(timed);
+  if (detail::Failure owed = stream.pass_on_owed_failure(); !failure) failure = std::move(owed);
   return detail::Access::handle<Event>(
-      *new EventState(stream.mark(timed), std::move(failure), std::move(moment)));
+      *new EventState(std::move(marker), std::move(failure), std::move(moment)));
 }
 
 }  // namespace
@@ -54,8 +54,7 @@ void Stream::wait(const Event& event) const {
   stream.check_not_recording("a wait for an event");
   stream.wait_for(awaited.marker, true);
   detail::Order::stream_waits(stream, awaited.moment);
-  if (awaited.failure)
-    stream.submit({detail::Task{[failure = awaited.failure] { detail::rethrow(failure); }, false}});
+  if (awaited.failure) stream.fail_with(awaited.failure);
 }
 
 EventStatus Event::status() const {
@@ -80,14 +79,7 @@ void Event::wait() const {
 }
 
 bool Event::wait_for(std::chrono::duration<double> limit) const {
-  using Seconds = std::chrono::duration<double>;
-  const auto start = std::chrono::steady_clock::now();
-  // A backend's own wait has no time limit, so this asks at growing intervals.
-  while (status() == EventStatus::pending) {
-    const Seconds waited = std::chrono::steady_clock::now() - start;
-    if (!(waited < limit)) return false;
-    std::this_thread::sleep_for(std::min({waited / 8, limit - waited, Seconds(0.005)}));
-  }
+  if (!detail::poll_until([&] { return status() != EventStatus::pending; }, limit)) return false;
   wait();
   return true;
 }

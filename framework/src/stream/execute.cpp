@@ -60,7 +60,7 @@ void StreamState::execute(Lock& lock, Action& action, Ticket ticket, bool droppe
   busy_ = false;
   running_ = 0;
   ++executed_;
-  if (failure && !dropped) note_failure(std::move(failure), ticket);
+  if (failure && !dropped) note_failure(std::move(failure), ticket, ticket);
   if (queue_ == nullptr) {
     finished_.store(ticket, std::memory_order_release);
     if (record != nullptr) finish_oldest();
@@ -105,13 +105,13 @@ void StreamState::execute_batch(Lock& lock) {
 
   busy_ = false;
   executed_ += std::exchange(running_, 0);
-  if (failure) note_failure(std::move(failure), failed_at);
+  if (failure) note_failure(std::move(failure), failed_at, failed_at);
   progress_.notify();
 }
 
 void StreamState::take_turn() {
   if (queue_ == nullptr || !queue_->is_shared || has_turn_) return;
-  while (queue_->turn.exchange(true)) queue_->turn.wait(true);
+  queue_->turn.take();
   has_turn_ = true;
 }
 
@@ -120,7 +120,7 @@ void StreamState::perform(Action& action) {
   if (auto* wait = std::get_if<Wait>(&action)) return perform_wait(*wait);
   take_turn();
   if (auto* record = std::get_if<Record>(&action)) return perform_record(*record->marker);
-  if (queue_ == nullptr) return call_backend(context_, nullptr, action);
+  if (queue_ == nullptr) return perform_call(action);
   if (auto* launch = std::get_if<Launch>(&action)) {
     if (launch->kernel->kept_by.load(std::memory_order_relaxed) != stretch_) {
       launch->kernel->kept_by.store(stretch_, std::memory_order_relaxed);
@@ -129,7 +129,21 @@ void StreamState::perform(Action& action) {
   } else if (auto* work = std::get_if<Ref<Work>>(&action)) {
     kept_.emplace_back(*work);
   }
-  call_backend(context_, queue_->handle, action);
+  perform_call(action);
+}
+
+/// A launch may allocate for itself, as a library does for its handle, and find the memory cached.
+void StreamState::perform_call(const Action& action) {
+  bp_queue queue = queue_ != nullptr ? queue_->handle : nullptr;
+  try {
+    return call_backend(context_, queue, action);
+  } catch (const Error& error) {
+    const auto* launch = std::get_if<Launch>(&action);
+    if (error.code() != ErrorCode::out_of_memory || launch == nullptr || !launch->is_repeatable ||
+        device_.memory().release_idle() == 0)
+      throw;
+  }
+  call_backend(context_, queue, action);
 }
 
 void StreamState::perform_task(Task& task) {
@@ -179,10 +193,7 @@ void StreamState::perform_record(Marker& marker) {
       failure = current_failure();
     }
   }
-  if (std::exchange(has_turn_, false)) {
-    queue_->turn = false;
-    queue_->turn.notify_one();
-  }
+  if (std::exchange(has_turn_, false)) queue_->turn.give_back();
   if (!marker.has_fence) {
     context_.lose(failure->what());
     context_.check_not_lost();

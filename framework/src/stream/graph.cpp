@@ -78,7 +78,6 @@ void Recording::add(Command&& command) {
     return add_reissued(
         command.regions, [shared, &stream = *stream_,
                           regions = std::vector(command.regions.begin(), command.regions.end())] {
-          stream.mark_before_blocking();
           stream.submit({Task{[shared] { shared->body(); }, shared->is_the_hosts}, regions});
         });
   }
@@ -112,11 +111,16 @@ void Recording::finish() {
 }
 
 void Recording::replay() {
+  Recording* outer = stream_->recording();
+  if (outer != nullptr && depth_ >= max_depth) {
+    refuse(stream_->name(),
+           ": graphs are limited to 1,024 levels of nesting; record the inner ones' work in one");
+  }
   for (const auto& [name, touches] : calls_)
-    validate(*stream_, stream_->recording() != nullptr ? name : name + " in a graph", touches);
-  if (Recording* outer = stream_->recording())
-    return outer->add_reissued({}, [inner = Ref<Recording>(this)] { inner->issue_steps(); });
-  issue_steps();
+    validate(*stream_, outer != nullptr ? name : name + " in a graph", touches);
+  if (outer == nullptr) return issue_steps();
+  outer->depth_ = std::max(outer->depth_, depth_ + 1);
+  outer->add_reissued({}, [inner = Ref<Recording>(this)] { inner->issue_steps(); });
 }
 
 void Recording::issue_steps() {

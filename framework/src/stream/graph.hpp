@@ -22,6 +22,9 @@ class Recording final : public Object {
   void replay();
 
  private:
+  /// Replaying a graph, and destroying it, take stack for each level.
+  static constexpr int max_depth = 1024;
+
   class Run;
   /// Commands that go to the backend as one, or else a function that issues some.
   struct Step {
@@ -38,6 +41,7 @@ class Recording final : public Object {
   std::vector<Ref<Block>> blocks_;
   std::vector<RecordedCall> calls_;
   std::vector<Step> steps_;
+  int depth_ = 1;  ///< The levels of graphs in it, itself included.
 };
 
 }  // namespace backplane::detail

@@ -1,4 +1,5 @@
 /// A host's C++ code that works on device memory, in a stream's order.
+#include "core/float_mode.hpp"
 #include "core/text.hpp"
 #include "debug/overrun.hpp"
 
@@ -25,6 +26,7 @@ class ParallelFor final : public Work {
   static void run_part(void* user, std::int64_t begin, std::int64_t end) {
     auto& self = *static_cast<ParallelFor*>(user);
     const ThreadMode mode(ThreadMode::parallel_for);
+    const FloatModeScope float_mode(self.float_mode_);
     try {
       self.body_(self.addresses_, begin, end);
     } catch (...) {
@@ -37,6 +39,8 @@ class ParallelFor final : public Work {
   const std::int64_t count_;
   const std::vector<void*> addresses_;
   const RangeBody body_;
+  /// The host's own code runs in the host's mode, on whichever thread.
+  const FloatModeScope::Mode float_mode_ = FloatModeScope::current();
   std::mutex mutex_;
   std::exception_ptr failure_;
 };

@@ -6,7 +6,8 @@
 namespace backplane::detail {
 
 /// Markers from ticket `from` on will fail. The earliest failure is the one that is kept.
-void StreamState::note_failure(Failure failure, Ticket from) {
+void StreamState::note_failure(Failure failure, Ticket from, Ticket earliest_cause) {
+  earliest_cause_ = failure_ ? std::min(earliest_cause_, earliest_cause) : earliest_cause;
   if (failure_ && failed_from_ <= from) return;
   failure_ = std::move(failure);
   failed_from_ = from;
@@ -61,7 +62,8 @@ bool StreamState::retire_until(const Marker& target, bool block) {
     lock.lock();
     if (!marker->is_finished()) {
       // A marker that has failed already was behind a failure that the host has been told of.
-      if (failure && !marker->failure) note_failure(std::move(failure), marker->ticket);
+      if (failure && !marker->failure)
+        note_failure(std::move(failure), marker->ticket, finished_ + 1);
       kept.swap(marker->kept);
       marker->waited_for.clear();
       finish_oldest();
@@ -121,23 +123,29 @@ void StreamState::wait_for_end(Ticket ticket, std::chrono::steady_clock::time_po
 
 void StreamState::wait(const Marker& marker) {
   wait_until_finished(marker);
-  if (!marker.failure) return;
   const Lock lock(mutex_);
-  if (failure_ == marker.failure) {
+  const Failure owed = ledger_.settle_at_wait(marker.ticket);
+  if (marker.failure && failure_ == marker.failure) {
     // What is queued now stays failed, and what comes later runs.
     for (Held& held : held_) held.dropped = true;
     for (const Ref<Marker>& later : markers_) {
       if (!later->failure) later->failure = failure_;
     }
-    last_reported_ = std::move(failure_);
+    ledger_.spread(failure_, earliest_cause_);
+    failure_ = nullptr;
     last_marker_ = nullptr;
   }
-  rethrow(marker.failure);
+  if (marker.failure || owed) rethrow(marker.failure ? marker.failure : owed);
 }
 
-Failure StreamState::last_reported() {
+bool StreamState::owes_failure() {
   const Lock lock(mutex_);
-  return last_reported_;
+  return ledger_.owed(issued_) != nullptr;
+}
+
+Failure StreamState::pass_on_owed_failure() {
+  const Lock lock(mutex_);
+  return ledger_.settle_at_event();
 }
 
 }  // namespace backplane::detail

@@ -113,7 +113,8 @@ void Stream::download_bytes(void* dst, std::uint64_t bytes, const Buffer& src) c
   check_sizes(bytes, from.size);
   check_host_memory_allowed(stream);
   validate_move(stream, "download", nullptr, &from);
-  fetch_or_throw(stream, [&] { detail::download(stream, dst, from.region(Use::read)); });
+  const detail::HostWait wait(stream);
+  detail::download(stream, dst, from.region(Use::read));
 }
 
 void Stream::upload(const Buffer& dst, const HostBuffer& src) const {
@@ -137,7 +138,6 @@ void Stream::download(const HostBuffer& dst, const Buffer& src) const {
 void Stream::enqueue(std::function<void()> task) const {
   StreamState& stream = state_of(*this);
   if (!task) refuse("the host task is empty");
-  stream.mark_before_blocking();
   stream.submit({detail::Task{std::move(task)}});
 }
 

@@ -5,8 +5,11 @@
 #include <optional>
 #include <thread>
 
+#include "core/exit.hpp"
+#include "core/poll.hpp"
 #include "core/signal.hpp"
 #include "stream/command.hpp"
+#include "stream/failure_ledger.hpp"
 #include "stream/thread_mode.hpp"
 
 namespace backplane::detail {
@@ -16,17 +19,35 @@ class PluginContext;
 class Tracer;
 struct NativeWatches;
 
-/// How long an exiting process waits for a blocked host task.
-inline constexpr std::chrono::seconds exit_patience{2};
-/// And for the work that a backend's queue has been given.
-inline constexpr std::chrono::seconds device_exit_patience{10};
+/// The right to give work to a shared queue. Unlike a mutex, it may be given back by another thread
+/// than took it.
+class Turn {
+ public:
+  void take() {
+    std::unique_lock lock(mutex_);
+    is_free_.wait(lock, [&] { return !is_taken_; });
+    is_taken_ = true;
+  }
+  void give_back() {
+    const std::lock_guard lock(mutex_);
+    is_taken_ = false;
+    is_free_.notify_one();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable is_free_;
+  bool is_taken_ = false;
+};
 
 /// A backend's queue. A device's last one is shared by the streams that find no other. Each of them
 /// holds `turn` from a command to a fence of its own, so that a failure reaches the right stream.
+/// Nothing that blocks may come between the two, since it could be waiting for the turn.
+/// Number 2 in core/lock_order.hpp.
 struct Queue {
   bp_queue handle = nullptr;
   bool is_shared = false;
-  std::atomic<bool> turn{false};  ///< Whoever gives it back may not be the thread that took it.
+  Turn turn;
 };
 
 /// What a `Stream` points to. Its device owns it, and any thread may use it.
@@ -69,9 +90,8 @@ class StreamState final : public Object {
   bool run_now(Command&& command);
   /// A marker at the end of the work so far.
   Ref<Marker> mark(bool timed = false);
-  /// Call it before a command that may block for long. Whoever must wait for the work so far then
-  /// need not wait for that command too.
-  void mark_before_blocking();
+  /// Fails the stream at this point of its work.
+  void fail_with(Failure failure);
   /// Orders later work, and later reuse of `regions`, after a marker of any device.
   void wait_for(Ref<Marker> marker, bool passes_failure, std::span<const Region> regions = {});
   /// Refuses a write to a constant, and waits for the work of earlier owners: a block may have been
@@ -89,9 +109,9 @@ class StreamState final : public Object {
   // ---- Progress (progress.cpp) ----
 
   /// Whether that command is known to have ended.
-  bool has_finished(Ticket ticket) const {
-    return finished_.load(std::memory_order_acquire) >= ticket;
-  }
+  bool has_finished(Ticket ticket) const { return finished() >= ticket; }
+  /// The last one that is.
+  Ticket finished() const { return finished_.load(std::memory_order_acquire); }
   /// Asks the backend whether it has ended. Does not block.
   void look_for_end(Ticket ticket);
   /// Blocks until it has ended, failed or not; but a task does not wait for held work, which
@@ -103,10 +123,12 @@ class StreamState final : public Object {
   bool poll(const Marker& marker);
   bool is_idle();
   void wait_until_finished(const Marker& marker);
-  /// The same, and throws its failure.
+  /// The same, and throws its failure, or one that the calling thread is owed.
   void wait(const Marker& marker);
-  /// The failure that a wait here threw last, if any.
-  Failure last_reported();
+  /// Whether a failure that another thread was told of has dropped work of the calling thread's.
+  bool owes_failure();
+  /// That failure, for what the calling thread has just ordered after its work here; else null.
+  Failure pass_on_owed_failure();
   /// What a marker of this stream has failed with, or is known to be going to.
   Failure known_failure(const Marker& marker);
   /// Throws if the calling thread would wait for itself by waiting for this stream.
@@ -114,9 +136,11 @@ class StreamState final : public Object {
 
   // ---- Ending (worker.cpp) ----
 
-  /// Waits for the held commands, then for the backend. One that is blocked past `patience` is
-  /// given up, with the rest.
-  void settle_for_exit(std::chrono::steady_clock::time_point& patience);
+  /// Waits for the held commands. If none of any stream has ended for too long since `progress`,
+  /// which it updates, the rest are given up.
+  void drain_for_exit(std::chrono::steady_clock::time_point& progress);
+  /// A marker after the work that the backend's queue has been given; null if that has ended.
+  Ref<Marker> mark_device_work();
   /// No handle is left. Waits for the backend, and drops all that the stream refers to.
   void shut_down() noexcept;
 
@@ -128,11 +152,12 @@ class StreamState final : public Object {
     bool dropped = false;
   };
 
+  Lock lock_to_submit();
   void enter(Command&& command);
-  Ticket issue(std::span<const Region> regions);
+  Ticket issue(std::span<const Region> regions, std::uint64_t thread);
   bool can_run_here(const Action& action) const;
   void wait_for_room(Lock& lock);
-  void dispatch(Lock& lock, Action&& action, Ticket ticket);
+  void dispatch(Lock& lock, Action&& action, Ticket ticket, std::uint64_t thread);
   void hold(Action&& action, Ticket ticket);
   Ref<Marker> new_marker(bool timed);
   Ref<Marker> mark(Lock& lock, bool timed);
@@ -142,13 +167,14 @@ class StreamState final : public Object {
   void execute(Lock& lock, Action& action, Ticket ticket, bool dropped);
   void execute_batch(Lock& lock);
   void perform(Action& action);
+  void perform_call(const Action& action);
   void perform_task(Task& task);
   void perform_wait(Wait& wait);
   void perform_record(Marker& marker);
   void take_turn();
   Failure current_failure() const;
 
-  void note_failure(Failure failure, Ticket from);
+  void note_failure(Failure failure, Ticket from, Ticket earliest_cause);
   Failure failure_of(const Marker& marker) const;
 
   void finish_oldest();
@@ -180,6 +206,7 @@ class StreamState final : public Object {
   Signal progress_;
   /// Somebody waits for the held work, so the worker should not let more gather first.
   alignas(64) std::atomic<bool> is_awaited_{false};
+  /// Guards all down to `staged_bytes_`. Number 6 in core/lock_order.hpp.
   alignas(64) BriefMutex mutex_;
   Ticket issued_ = 0;
   std::uint64_t executed_ = 0;  ///< A count of actions.
@@ -190,9 +217,11 @@ class StreamState final : public Object {
   std::deque<Ref<Marker>> markers_;  ///< The unfinished ones, oldest first.
   Ref<Marker> last_marker_;
   Ticket marked_ = 0;
-  Failure failure_;  ///< Not yet thrown at the host.
-  Ticket failed_from_ = 0;
-  Failure last_reported_;
+  Failure failure_;            ///< Not yet thrown at the host.
+  Ticket failed_from_ = 0;     ///< Markers from this ticket on fail with it.
+  Ticket earliest_cause_ = 0;  ///< The first command whose outputs it may have spoilt.
+  FailureLedger ledger_;
+  std::uint64_t runner_ = 0;  ///< The `thread_serial` of the thread that has set `busy_`.
   bool busy_ = false;
   bool blocking_ = false;  ///< Busy with a task or a wait.
   bool has_native_work_ = false;

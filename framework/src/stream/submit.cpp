@@ -69,8 +69,9 @@ void StreamState::admit(std::span<const Region> regions) {
   }
 }
 
-Ticket StreamState::issue(std::span<const Region> regions) {
+Ticket StreamState::issue(std::span<const Region> regions, std::uint64_t thread) {
   ThreadMode::note_submission();
+  ledger_.note_submission(thread, issued_ + 1);
   ++issued_;
   for (const Region& region : regions) {
     if (region.block != nullptr) region.block->note_use(this, issued_);
@@ -104,8 +105,9 @@ void StreamState::hold(Action&& action, Ticket ticket) {
   work_ready_.notify();
 }
 
-void StreamState::dispatch(Lock& lock, Action&& action, Ticket ticket) {
+void StreamState::dispatch(Lock& lock, Action&& action, Ticket ticket, std::uint64_t thread) {
   if (!can_run_here(action)) return hold(std::move(action), ticket);
+  runner_ = thread;
   execute(lock, action, ticket, false);
   if (!held_.empty()) work_ready_.notify();
 }
@@ -134,17 +136,34 @@ void StreamState::submit_unrecorded(Command&& command) {
   tracer_->finish(std::move(span));
 }
 
-void StreamState::enter(Command&& command) {
+/// `exit` takes the lock too, so it either waits for the command or has paused its thread.
+StreamState::Lock StreamState::lock_to_submit() {
   Lock lock(mutex_);
+  if (is_exiting()) [[unlikely]] {
+    lock.unlock();
+    pause_if_exiting();
+    lock.lock();
+  }
+  return lock;
+}
+
+void StreamState::enter(Command&& command) {
+  Lock lock = lock_to_submit();
   if (!can_run_here(command.action)) {
     start_worker();
     wait_for_room(lock);
-    if (auto* task = std::get_if<Task>(&command.action); task != nullptr && queue_ != nullptr) {
+    // A marker goes ahead of what may block, under this same hold of the lock. Then nobody who
+    // waits for the work so far, or for a shared queue's turn, waits for that command too.
+    auto* task = std::get_if<Task>(&command.action);
+    if (task != nullptr && queue_ != nullptr) {
       task->after = new_marker(false);
       hold(Record{task->after}, issued_);
+    } else if (!is_backend_call(command.action) && marked_ != issued_ && !has_finished(issued_)) {
+      hold(Record{new_marker(false)}, issued_);
     }
   }
-  dispatch(lock, std::move(command.action), issue(command.regions));
+  const std::uint64_t thread = thread_serial();
+  dispatch(lock, std::move(command.action), issue(command.regions, thread), thread);
   if (queue_ == nullptr) return;
   if (queue_->is_shared || issued_ - marked_ >= commands_per_fence) mark(lock, false);
 }
@@ -153,9 +172,10 @@ bool StreamState::run_now(Command&& command) {
   context_.check_not_lost();
   if (queue_ != nullptr || tracer_ != nullptr) return false;
   admit(command.regions);
-  Lock lock(mutex_);
+  Lock lock = lock_to_submit();
   if (!can_run_here(command.action)) return false;
-  dispatch(lock, std::move(command.action), issue(command.regions));
+  const std::uint64_t thread = thread_serial();
+  dispatch(lock, std::move(command.action), issue(command.regions, thread), thread);
   return true;
 }
 
@@ -169,7 +189,7 @@ Ref<Marker> StreamState::mark(Lock& lock, bool timed) {
   if (last_marker_ && marked_ == issued_ && !timed && !has_native_work_) return last_marker_;
   if (busy_) start_worker();
   Ref<Marker> marker = new_marker(timed);
-  dispatch(lock, Record{marker}, issued_);
+  dispatch(lock, Record{marker}, issued_, thread_serial());
   if (queue_ != nullptr && markers_.size() % 16 == 0 && !markers_.empty()) {
     const bool too_many = markers_.size() >= max_markers;
     const Ref<Marker> target = too_many ? markers_[max_markers / 2] : marker;
@@ -181,7 +201,7 @@ Ref<Marker> StreamState::mark(Lock& lock, bool timed) {
 }
 
 Ref<Marker> StreamState::mark(bool timed) {
-  Lock lock(mutex_);
+  Lock lock = lock_to_submit();
   wait_for_room(lock);
   return mark(lock, timed);
 }
@@ -195,16 +215,14 @@ Ref<Marker> StreamState::marker_after(Ticket ticket) {
   return found != markers_.end() ? *found : mark(lock, false);
 }
 
-void StreamState::mark_before_blocking() {
-  Lock lock(mutex_);
-  if (marked_ != issued_ && !has_finished(issued_)) mark(lock, false);
+void StreamState::fail_with(Failure failure) {
+  submit({Task{[failure = std::move(failure)] { rethrow(failure); }, false}});
 }
 
 void StreamState::wait_for(Ref<Marker> marker, bool passes_failure,
                            std::span<const Region> regions) {
   if (marker->is_finished() && !(passes_failure && marker->failure)) return;
   DeviceState& other = marker->stream.device();
-  mark_before_blocking();
   submit_unrecorded(
       {Wait{&other == &device_ ? nullptr : &other, std::move(marker), passes_failure}, regions});
 }
@@ -220,7 +238,7 @@ bp_queue StreamState::enter_native(std::span<const Region> regions) {
   progress_.wait(
       lock, [&] { return executed_ >= ahead; }, [&] { context_.thread_idle(); });
   --watchers_;
-  if (failure_) {
+  if (failure_ || ledger_.owed(issued_)) {
     const Ref<Marker> marker = mark(lock, false);
     lock.unlock();
     wait(*marker);

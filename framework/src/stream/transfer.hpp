@@ -1,7 +1,6 @@
 /// Moves bytes. Each region is of the stream's device unless said otherwise, and may be empty.
 #pragma once
 
-#include "debug/clock.hpp"
 #include "stream/stream_state.hpp"
 
 namespace backplane::detail {
@@ -22,15 +21,6 @@ void fill(StreamState& stream, const Region& dst, std::uint8_t value);
 void upload(StreamState& stream, const Region& dst, const void* src);
 /// Returns when `dst` has the bytes. Throws the stream's failure.
 void download(StreamState& stream, void* dst, const Region& src);
-/// Calls `fetch`, which queues work and waits for it. A failure may drop that work, and another
-/// thread's wait may then take the failure before this one's does. So it is thrown here too.
-template <class Fetch>
-void fetch_or_throw(StreamState& stream, const Fetch& fetch) {
-  const HostWait wait(stream);
-  const Failure before = stream.last_reported();
-  fetch();
-  if (const Failure after = stream.last_reported(); after != before) rethrow(after);
-}
 
 /// Copies between two opens, each with its own stream. `issuer` is one of the two.
 /// A failure follows the data, from `src_stream` to `dst_stream`.

@@ -34,6 +34,7 @@ void StreamState::let_work_gather(Lock& lock) {
 void StreamState::work() {
   pthread_setname_np(pthread_self(), "bp-stream");
   worked_on = this;
+  exempt_from_exit_pause();
   Lock lock(mutex_);
   for (;;) {
     work_ready_.wait(
@@ -42,11 +43,13 @@ void StreamState::work() {
     if (stopping_) return;
     if (is_backend_call(held_.front().action)) {
       let_work_gather(lock);
+      runner_ = thread_serial();
       execute_batch(lock);
     } else {
       if (--held_others_ == 0) is_awaited_.store(false, std::memory_order_relaxed);
       Held next = std::move(held_.front());
       held_.pop_front();
+      runner_ = thread_serial();
       execute(lock, next.action, next.ticket, next.dropped);
     }
     if (!held_.empty()) continue;
@@ -64,32 +67,40 @@ void StreamState::work() {
   }
 }
 
-void StreamState::settle_for_exit(std::chrono::steady_clock::time_point& patience) {
-  if (worked_on == this) return;
+void StreamState::drain_for_exit(std::chrono::steady_clock::time_point& progress) {
   Lock lock(mutex_);
   const std::uint64_t ahead = executed_ + held_.size() + running_;
-  for (std::uint64_t seen = executed_; executed_ < ahead;) {
+  // A command that has called exit will not end.
+  for (std::pair seen(executed_, finished_.load());
+       executed_ < ahead && !(busy_ && is_exiting_thread(runner_));) {
     const auto now = std::chrono::steady_clock::now();
-    if (executed_ != seen || !blocking_) patience = now + exit_patience;
-    seen = executed_;
-    if (now > patience) {
+    const std::pair ended(executed_, finished_.load());
+    if (std::exchange(seen, ended) != ended) progress = now;
+    if (now > progress + (blocking_ ? exit_patience : device_patience)) {
       note_failure(std::make_shared<Error>(ErrorCode::failed, name_ + ": the process is exiting"),
-                   0);
-      log(LogLevel::warning, name_, ": exiting while a host task or a wait is blocked; ",
-          held_.size(), " commands behind it are dropped");
-      return;
+                   0, 0);
+      const char* cause =
+          blocking_ ? "a host task or a wait is blocked" : "a command has not ended";
+      const std::size_t dropped = held_.size();
+      lock.unlock();
+      return log(LogLevel::warning, name_, ": exiting while ", cause, "; ", dropped,
+                 " commands behind it are dropped");
     }
     lock.unlock();
+    note_exit_progress();
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
     lock.lock();
   }
-  if (queue_ == nullptr || has_finished(issued_)) return;
-  // A driver's own threads may crash if they are at work as its static objects are destroyed.
-  const Ref<Marker> end = mark(lock, false);
-  lock.unlock();
-  const auto deadline = std::chrono::steady_clock::now() + device_exit_patience;
-  while (!poll(*end) && std::chrono::steady_clock::now() < deadline)
-    std::this_thread::sleep_for(std::chrono::microseconds(200));
+}
+
+Ref<Marker> StreamState::mark_device_work() {
+  Lock lock(mutex_);
+  if (queue_ == nullptr || (has_finished(issued_) && !has_native_work_)) return nullptr;
+  if (!busy_ && held_.empty()) return mark(lock, false);
+  const auto last = std::find_if(markers_.rbegin(), markers_.rend(), [](const Ref<Marker>& marker) {
+    return marker->state == Marker::State::submitted;
+  });
+  return last != markers_.rend() ? *last : nullptr;
 }
 
 void StreamState::shut_down() noexcept {
