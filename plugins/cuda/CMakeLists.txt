@@ -1,5 +1,5 @@
-set(BACKPLANE_CUDA_ARCHITECTURES "75;80;90" CACHE STRING
-  "GPUs to compile kernels for. Later ones compile the last one's PTX as they load it")
+set(BACKPLANE_CUDA_ARCHITECTURES "75;80;90;100;120" CACHE STRING
+  "GPUs to compile kernels for, oldest first. Any later one compiles the first one's PTX as it loads")
 
 # Finding NVIDIA's libraries and the embedded kernels. It takes only NVIDIA's headers: the libraries
 # are loaded at run time, and may be missing.
@@ -35,8 +35,7 @@ foreach(architecture IN LISTS BACKPLANE_CUDA_ARCHITECTURES)
   list(APPEND codes -gencode=arch=compute_${architecture},code=sm_${architecture})
 endforeach()
 list(GET BACKPLANE_CUDA_ARCHITECTURES 0 oldest)
-list(GET BACKPLANE_CUDA_ARCHITECTURES -1 newest)
-list(APPEND codes -gencode=arch=compute_${newest},code=compute_${newest})
+list(APPEND codes -gencode=arch=compute_${oldest},code=compute_${oldest})
 if(CMAKE_COMPILE_WARNING_AS_ERROR)
   list(APPEND codes --Werror=all-warnings)
 endif()
@@ -54,7 +53,8 @@ foreach(family data elementwise pooling reduction rows)
   list(APPEND fatbins ${fatbin})
 endforeach()
 target_sources(backplane_cuda_loader PRIVATE ${fatbins})
-target_compile_definitions(backplane_cuda PRIVATE BACKPLANE_OLDEST_ARCHITECTURE=${oldest})
+list(JOIN BACKPLANE_CUDA_ARCHITECTURES , architectures)
+target_compile_definitions(backplane_cuda PRIVATE BACKPLANE_ARCHITECTURES=${architectures})
 set_source_files_properties(module.cpp PROPERTIES
   OBJECT_DEPENDS "${fatbins}"
   COMPILE_DEFINITIONS BACKPLANE_FATBIN_FOLDER="${CMAKE_CURRENT_BINARY_DIR}")

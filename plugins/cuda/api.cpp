@@ -38,7 +38,10 @@ Api& Api::load(const std::string& library_path) {
 }
 
 Api::Api(const std::string& library_path)
-    : runtime{*this, Library(soname("cudart", cuda_major), {}, library_path)},
+    : runtime{*this, Library(soname("cudart", cuda_major), {}, library_path,
+                             [this](const Library& library) {
+                               [[maybe_unused]] const Runtime complete{*this, library};
+                             })},
       library_path_(library_path),
       process_(getpid()) {}
 
@@ -49,10 +52,14 @@ const T& Api::once(std::unique_ptr<const T>& table, const Make& make) {
   return *table;
 }
 
-Library Api::optional_library(const std::string& name,
-                              const std::vector<std::string>& companions) const {
+template <class Table>
+Table Api::optional_table(const std::string& name, const std::vector<std::string>& companions,
+                          const std::function<void(const Table&)>& check) {
   try {
-    return {name, companions, library_path_};
+    return {*this, Library(name, companions, library_path_, [&](const Library& library) {
+              const Table table{*this, library};
+              if (check) check(table);
+            })};
   } catch (const Error& error) {
     throw Error(ErrorCode::unsupported, error.what());
   }
@@ -97,44 +104,55 @@ const ModuleDriver& Api::module_driver() {
 /// NVRTC asks the system loader for its builtins, which does not look in pip's wheels.
 const Nvrtc& Api::nvrtc() {
   return once(nvrtc_, [&] {
-    Nvrtc table{*this, optional_library(soname("nvrtc", cuda_major), {})};
-    int major = cuda_major;
-    int minor = 0;
-    table.nvrtcVersion.quietly(&major, &minor);
-    table.library.load_beside(soname("nvrtc-builtins", major) + "." + std::to_string(minor));
-    return table;
+    return optional_table<Nvrtc>(soname("nvrtc", cuda_major), {}, [](const Nvrtc& table) {
+      int major = cuda_major;
+      int minor = 0;
+      table.nvrtcVersion.quietly(&major, &minor);
+      table.library.load_beside(soname("nvrtc-builtins", major) + "." + std::to_string(minor));
+    });
   });
 }
 
 const Blas& Api::blas() {
   return once(blas_, [&] {
-    return Blas{*this, optional_library(soname("cublas", CUBLAS_VER_MAJOR),
-                                        {soname("cublasLt", CUBLAS_VER_MAJOR)})};
+    return optional_table<Blas>(soname("cublas", CUBLAS_VER_MAJOR),
+                                {soname("cublasLt", CUBLAS_VER_MAJOR)});
   });
 }
 
-/// cuDNN aborts the process if it looks for a library of its own, or for cuBLASLt, in vain.
+/// cuDNN aborts the process if it looks for a library of its own, or for cuBLASLt, in vain. It has
+/// its own copy of the runtime, so one for an older CUDA works if the host has loaded all it needs.
 const Dnn& Api::dnn() {
   blas();
+  const auto check_version = [](const Dnn& table) {
+    const auto built_for = static_cast<int>(table.cudnnGetCudartVersion.raw() / 1000);
+    if (built_for == cuda_major ||
+        (built_for < cuda_major && Library::is_loaded(soname("cublasLt", built_for))))
+      return;
+    throw Error(ErrorCode::unsupported, "it is for CUDA " + std::to_string(built_for) +
+                                            ", and not " + std::to_string(cuda_major));
+  };
   return once(dnn_, [&] {
-    Dnn table{*this,
-              optional_library(soname("cudnn", CUDNN_MAJOR), {soname("cudnn_graph", CUDNN_MAJOR),
-                                                              soname("cudnn_ops", CUDNN_MAJOR),
-                                                              soname("cudnn_cnn", CUDNN_MAJOR)})};
-    if (const std::size_t built_for = table.cudnnGetCudartVersion.raw() / 1000;
-        built_for != cuda_major) {
-      throw Error(ErrorCode::unsupported,
-                  table.library.path() + " is for CUDA " + std::to_string(built_for) +
-                      "; install cuDNN for CUDA " + std::to_string(cuda_major));
-    }
-    return table;
+    return optional_table<Dnn>(soname("cudnn", CUDNN_MAJOR),
+                               {soname("cudnn_graph", CUDNN_MAJOR),
+                                soname("cudnn_ops", CUDNN_MAJOR), soname("cudnn_cnn", CUDNN_MAJOR)},
+                               check_version);
   });
 }
 
 const Rand& Api::rand() {
-  return once(rand_, [&] {
-    return Rand{*this, optional_library(soname("curand", CURAND_VER_MAJOR), {})};
-  });
+  return once(rand_, [&] { return optional_table<Rand>(soname("curand", CURAND_VER_MAJOR), {}); });
+}
+
+/// Each library has its own copy of the runtime, and so of the last error. A sticky error that one
+/// of them met first shows only in a call that reaches the driver.
+ErrorCode Api::unless_lost(ErrorCode code) {
+  CUcontext current = nullptr;
+  driver().get_context.quietly(&current);
+  if (code != ErrorCode::failed || current == nullptr) return code;
+  const RelaxedCapture relaxed(runtime);
+  return is_sticky(runtime.cudaStreamQuery.raw(cudaStreamPerThread)) ? ErrorCode::device_lost
+                                                                     : code;
 }
 
 void Api::fail(ErrorCode code, const char* call, const std::string& cause) const {
@@ -164,8 +182,9 @@ void Api::fail(nvrtcResult status, const char* call) {
 }
 
 void Api::fail(cublasStatus_t status, const char* call) {
-  fail(status == CUBLAS_STATUS_ALLOC_FAILED ? ErrorCode::out_of_memory : ErrorCode::failed, call,
-       blas().cublasGetStatusString.raw(status));
+  fail(unless_lost(status == CUBLAS_STATUS_ALLOC_FAILED ? ErrorCode::out_of_memory
+                                                        : ErrorCode::failed),
+       call, blas().cublasGetStatusString.raw(status));
 }
 
 void Api::fail(cudnnStatus_t status, const char* call) {
@@ -175,13 +194,14 @@ void Api::fail(cudnnStatus_t status, const char* call) {
       CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED      ? ErrorCode::unsupported
       : status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ? ErrorCode::out_of_memory
                                                                        : ErrorCode::failed;
-  fail(code, call,
+  fail(unless_lost(code), call,
        std::string(dnn().cudnnGetErrorString.raw(status)) + (detail[0] == '\0' ? "" : ": ") +
            detail.data());
 }
 
-void Api::fail(curandStatus_t status, const char* call) const {
-  fail(status == CURAND_STATUS_ALLOCATION_FAILED ? ErrorCode::out_of_memory : ErrorCode::failed,
+void Api::fail(curandStatus_t status, const char* call) {
+  fail(unless_lost(status == CURAND_STATUS_ALLOCATION_FAILED ? ErrorCode::out_of_memory
+                                                             : ErrorCode::failed),
        call, "cuRAND status " + std::to_string(status));
 }
 

@@ -77,6 +77,9 @@ struct Runtime {
   BACKPLANE_FUNCTION(cudaStreamDestroy);
   BACKPLANE_FUNCTION(cudaStreamGetDevice);
   BACKPLANE_FUNCTION(cudaStreamWaitEvent);
+  BACKPLANE_FUNCTION(cudaStreamQuery);
+  BACKPLANE_FUNCTION(cudaStreamIsCapturing);
+  BACKPLANE_FUNCTION(cudaThreadExchangeStreamCaptureMode);
   BACKPLANE_FUNCTION(cudaStreamBeginCapture);
   BACKPLANE_FUNCTION(cudaStreamEndCapture);
   BACKPLANE_FUNCTION(cudaGraphDestroy);
@@ -220,15 +223,18 @@ class Api {
   [[noreturn]] void fail(nvrtcResult status, const char* call);
   [[noreturn]] void fail(cublasStatus_t status, const char* call);
   [[noreturn]] void fail(cudnnStatus_t status, const char* call);
-  [[noreturn]] void fail(curandStatus_t status, const char* call) const;
+  [[noreturn]] void fail(curandStatus_t status, const char* call);
 
  private:
   template <class T, class Make>
   const T& once(std::unique_ptr<const T>& table, const Make& make);
   [[noreturn]] void fail(ErrorCode code, const char* call, const std::string& cause) const;
   void* driver_function(const char* name, unsigned version) const;
-  Library optional_library(const std::string& soname,
-                           const std::vector<std::string>& companions) const;
+  ErrorCode unless_lost(ErrorCode code);
+  /// From the first file that has all of its functions, and for which `check` does not throw.
+  template <class Table>
+  Table optional_table(const std::string& soname, const std::vector<std::string>& companions,
+                       const std::function<void(const Table&)>& check = {});
 
   std::string library_path_;
   pid_t process_;
@@ -291,6 +297,22 @@ class ContextScope {
   const Driver& driver_;
   CUcontext previous_ = nullptr;
   bool restores_;
+};
+
+/// Lets this thread allocate, query and wait while the host captures a graph. By default those
+/// calls would break a capture in global mode, PyTorch's default, on any thread.
+class RelaxedCapture {
+ public:
+  explicit RelaxedCapture(const Runtime& cuda) : cuda_(cuda) {
+    cuda_.cudaThreadExchangeStreamCaptureMode.quietly(&mode_);
+  }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { cuda_.cudaThreadExchangeStreamCaptureMode.quietly(&mode_); }
+
+ private:
+  const Runtime& cuda_;
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
 
 }  // namespace backplane::cuda

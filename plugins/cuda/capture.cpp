@@ -17,7 +17,7 @@ void CUDAContext::capture_begin(bp_queue queue) {
   // CUDA cannot capture the legacy stream, and a thread's own needs an event after every call.
   if (on.stream == nullptr || on.stream == cudaStreamLegacy || on.baton)
     sdk::decline("CUDA's default streams are not captured");
-  const ContextScope scope(driver_, context_);
+  const Scope scope(*this);
   if (!on.replays.fault) {
     on.replays.move_fault = modules().find<MoveFaultParams>(Module::data, "move_fault", 1);
     on.replays.fault = shared_->faults.take();
@@ -35,7 +35,7 @@ bp_capture CUDAContext::capture_end(bp_queue queue) {
   cudaGraph_t captured = nullptr;
   cudaError_t status = cudaSuccess;
   clean_up([&] { status = cuda_.cudaStreamEndCapture.raw(on.stream, &captured); });
-  const ContextScope scope(driver_, context_);
+  const Scope scope(*this);
   const Owned<cudaGraph_t> graph(captured, {&cuda_.cudaGraphDestroy});
   cuda_.cudaStreamEndCapture.check(status);
   auto ready =

@@ -1,5 +1,7 @@
 #include "context.hpp"
 
+#include <algorithm>
+#include <array>
 #include <backplane/sdk/export.hpp>
 
 #include "kernels.hpp"
@@ -19,17 +21,33 @@ CUDAContext::CUDAContext(int index, const sdk::Settings& settings)
       index_(index),
       extension_(make_extension()) {
   cuda_.cudaGetDeviceProperties(&device_, index);
-  if (device_.major * 10 + device_.minor < BACKPLANE_OLDEST_ARCHITECTURE) {
-    throw Error(ErrorCode::unusable,
-                "its compute capability is " + std::to_string(device_.major) + "." +
-                    std::to_string(device_.minor) + ", and the plugin was built for sm_" +
-                    std::to_string(BACKPLANE_OLDEST_ARCHITECTURE) + " and later");
-  }
+  check_architecture();
   blas_workspace_bytes_ = device_.major >= 9 ? 32 << 20 : 4 << 20;  // As cuBLAS's manual advises.
   const ContextScope scope(driver_, nullptr);
+  const RelaxedCapture relaxed(cuda_);
   cuda_.cudaSetDevice(index);
   driver_.get_context(&context_);
   shared_.emplace(api_);
+}
+
+/// Machine code runs on later GPUs of its own major version. Any other needs the PTX, which only a
+/// driver as new as the toolkit can compile.
+void CUDAContext::check_architecture() const {
+  constexpr std::array built{BACKPLANE_ARCHITECTURES};
+  const int own = device_.major * 10 + device_.minor;
+  int driver_version = 0;
+  cuda_.cudaDriverGetVersion(&driver_version);
+  if (std::ranges::any_of(built, [&](int one) { return one / 10 == own / 10 && one <= own; }) ||
+      (own > built[0] && driver_version >= CUDART_VERSION))
+    return;
+  std::string list;
+  for (const int one : built) list += " sm_" + std::to_string(one);
+  throw Error(ErrorCode::unusable,
+              "its compute capability is " + std::to_string(device_.major) + "." +
+                  std::to_string(device_.minor) + ", and the plugin was built for" + list +
+                  (own > built[0] ? "; upgrade the driver, or add " + std::to_string(own) +
+                                        " to BACKPLANE_CUDA_ARCHITECTURES"
+                                  : ""));
 }
 
 CUDAContext::~CUDAContext() {
@@ -37,7 +55,7 @@ CUDAContext::~CUDAContext() {
 }
 
 void* CUDAContext::allocate(std::uint64_t bytes) {
-  const ContextScope scope(driver_, context_);
+  const Scope scope(*this);
   void* memory = nullptr;
   cuda_.cudaMalloc(&memory, bytes);
   return memory;
@@ -48,7 +66,7 @@ void CUDAContext::deallocate(void* memory) noexcept {
 }
 
 void* CUDAContext::host_allocate(std::uint64_t bytes) {
-  const ContextScope scope(driver_, context_);
+  const Scope scope(*this);
   void* memory = nullptr;
   cuda_.cudaHostAlloc(&memory, bytes, cudaHostAllocPortable);
   return memory;
@@ -59,14 +77,14 @@ void CUDAContext::host_deallocate(void* memory) noexcept {
 }
 
 MemoryInfo CUDAContext::memory_info() {
-  const ContextScope scope(driver_, context_);
+  const Scope scope(*this);
   MemoryInfo info;
   cuda_.cudaMemGetInfo(&info.free, &info.total);
   return info;
 }
 
 Address CUDAContext::memory_import(void* native, std::uint64_t bytes) {
-  const ContextScope scope(driver_, context_);
+  const Scope scope(*this);
   for (const std::uint64_t offset : {std::uint64_t{0}, bytes - 1}) {
     cudaPointerAttributes found{};
     cuda_.cudaPointerGetAttributes(&found, sdk::pointer({native, offset}));
@@ -101,6 +119,7 @@ bool CUDAContext::enable_peer_access(int peer) {
   const std::lock_guard lock(mutex_);
   if (const auto known = reaches_peer_.find(peer); known != reaches_peer_.end())
     return known->second;
+  const RelaxedCapture relaxed(cuda_);
   int possible = 0;
   cuda_.cudaDeviceCanAccessPeer(&possible, index_, peer);
   const cudaError_t status =
@@ -115,7 +134,7 @@ bool CUDAContext::enable_peer_access(int peer) {
 
 bool CUDAContext::peer_enable(DeviceContext& peer) {
   const int other = static_cast<CUDAContext&>(peer).index_;
-  const ContextScope scope(driver_, context_);
+  const Scope scope(*this);
   return other == index_ || enable_peer_access(other);
 }
 
@@ -145,7 +164,7 @@ bp_queue CUDAContext::make_queue(Owned<cudaStream_t> owned, cudaStream_t stream)
 }
 
 bp_queue CUDAContext::queue_create() {
-  const ContextScope scope(driver_, context_);
+  const Scope scope(*this);
   auto owned =
       make_owned(cuda_.cudaStreamDestroy, cuda_.cudaStreamCreateWithFlags, cudaStreamNonBlocking);
   cudaStream_t stream = owned.get();
@@ -153,14 +172,37 @@ bp_queue CUDAContext::queue_create() {
 }
 
 bp_queue CUDAContext::queue_import(void* native) {
-  const ContextScope scope(driver_, context_);
+  const Scope scope(*this);
   auto* stream = static_cast<cudaStream_t>(native);
   int owner = index_;
   cuda_.cudaStreamGetDevice(stream, &owner);
   if (owner != index_)
     throw Error(ErrorCode::invalid_argument,
                 "cannot wrap the stream: it is one of cuda:" + std::to_string(owner));
-  return make_queue(nullptr, stream);
+  std::unique_ptr<Queue> queue(reinterpret_cast<Queue*>(make_queue(nullptr, stream)));
+  refuse_if_host_captures(*queue);
+  return reinterpret_cast<bp_queue>(queue.release());
+}
+
+bool CUDAContext::is_captured_by_host(const Queue& queue) const {
+  if (queue.owned || queue.replays.is_capturing) return false;
+  cudaStreamCaptureStatus state = cudaStreamCaptureStatusNone;
+  const cudaError_t status = cuda_.cudaStreamIsCapturing.raw(queue.stream, &state);
+  // The legacy stream cannot be used while a stream that it waits for is captured.
+  if (status == cudaErrorStreamCaptureImplicit) {
+    cuda_.cudaGetLastError.raw();
+    return true;
+  }
+  cuda_.cudaStreamIsCapturing.check(status);
+  return state != cudaStreamCaptureStatusNone;
+}
+
+/// The work would not run now, and the host's graph would keep memory that Backplane reuses.
+void CUDAContext::refuse_if_host_captures(const Queue& queue) const {
+  if (!is_captured_by_host(queue)) return;
+  throw Error(ErrorCode::invalid_argument,
+              "the host is capturing the wrapped stream; use it before or after that, or record "
+              "the work with Stream::record_graph");
 }
 
 void CUDAContext::queue_destroy(bp_queue queue) noexcept {
@@ -177,15 +219,17 @@ void CUDAContext::take_baton(Queue& queue) {
 
 void CUDAContext::queue_wait(bp_queue queue, bp_fence fence) {
   on_queue(queue, [&](Queue& on) {
+    require_recorded(fence_of(fence));
     cuda_.cudaStreamWaitEvent(on.stream, fence_of(fence).event.get(), 0);
   });
 }
 
 bp_fence CUDAContext::fence_create(bool timed) {
-  const ContextScope scope(driver_, context_);
-  auto event = make_owned(cuda_.cudaEventDestroy, cuda_.cudaEventCreateWithFlags,
-                          timed ? cudaEventDefault : cudaEventDisableTiming);
-  return reinterpret_cast<bp_fence>(new Fence{std::move(event), {}});
+  const Scope scope(*this);
+  auto event =
+      make_owned(cuda_.cudaEventDestroy, cuda_.cudaEventCreateWithFlags,
+                 cudaEventBlockingSync | (timed ? cudaEventDefault : cudaEventDisableTiming));
+  return reinterpret_cast<bp_fence>(new Fence{std::move(event)});
 }
 
 void CUDAContext::fence_destroy(bp_fence fence) noexcept {
@@ -193,11 +237,31 @@ void CUDAContext::fence_destroy(bp_fence fence) noexcept {
 }
 
 void CUDAContext::fence_record(bp_queue queue, bp_fence fence) {
-  on_queue(queue, [&](Queue& on) {
-    if (on.replays.may_have_faulted) collect_replay_faults(on);
-    cuda_.cudaEventRecord(fence_of(fence).event.get(), on.stream);
-  });
-  fence_of(fence).fault = std::move(reinterpret_cast<Queue*>(queue)->fault);
+  Queue& target = *reinterpret_cast<Queue*>(queue);
+  const ContextScope scope(driver_, context_);
+  fence_of(fence).postponed_on = is_captured_by_host(target) ? &target : nullptr;
+  if (fence_of(fence).postponed_on == nullptr) {
+    on_queue(queue, [&](Queue& on) {
+      if (on.replays.may_have_faulted) collect_replay_faults(on);
+      cuda_.cudaEventRecord(fence_of(fence).event.get(), on.stream);
+    });
+  }
+  fence_of(fence).fault = std::move(target.fault);
+}
+
+/// False while the host's capture goes on.
+bool CUDAContext::record_if_postponed(Fence& fence) {
+  const std::lock_guard lock(fence.mutex);
+  if (fence.postponed_on == nullptr) return true;
+  if (is_captured_by_host(*fence.postponed_on)) return false;
+  cuda_.cudaEventRecord(fence.event.get(), std::exchange(fence.postponed_on, nullptr)->stream);
+  return true;
+}
+
+void CUDAContext::require_recorded(Fence& fence) {
+  if (record_if_postponed(fence)) return;
+  throw Error(ErrorCode::invalid_argument,
+              "cannot wait for a wrapped stream while the host is capturing it");
 }
 
 /// The framework takes a failure to mean that the work has ended, so that is seen to first.
@@ -205,7 +269,7 @@ template <class Ask>
 bool CUDAContext::ask_fence(bp_fence fence, const Ask& ask) {
   cudaEvent_t event = fence_of(fence).event.get();
   try {
-    const ContextScope scope(driver_, context_);
+    const Scope scope(*this);
     if (!ask(event)) return false;
   } catch (const Error&) {
     clean_up([&] { cuda_.cudaEventSynchronize.quietly(event); });
@@ -217,6 +281,7 @@ bool CUDAContext::ask_fence(bp_fence fence, const Ask& ask) {
 
 bool CUDAContext::fence_query(bp_fence fence) {
   return ask_fence(fence, [&](cudaEvent_t event) {
+    if (!record_if_postponed(fence_of(fence))) return false;
     const cudaError_t status = cuda_.cudaEventQuery.raw(event);
     if (status != cudaErrorNotReady) cuda_.cudaEventQuery.check(status);
     if (status == cudaErrorNotReady && cuda_.cudaPeekAtLastError.raw() == status)
@@ -225,15 +290,20 @@ bool CUDAContext::fence_query(bp_fence fence) {
   });
 }
 
+/// It spins for about as long as waking a thread takes, and then sleeps in the driver.
 void CUDAContext::fence_wait(bp_fence fence) {
+  for (int query = 0; query < 100; ++query) {
+    if (fence_query(fence)) return;
+  }
   ask_fence(fence, [&](cudaEvent_t event) {
+    require_recorded(fence_of(fence));
     cuda_.cudaEventSynchronize(event);
     return true;
   });
 }
 
 double CUDAContext::fence_elapsed(bp_fence from, bp_fence to) {
-  const ContextScope scope(driver_, context_);
+  const Scope scope(*this);
   float milliseconds = 0;
   cuda_.cudaEventElapsedTime(&milliseconds, fence_of(from).event.get(), fence_of(to).event.get());
   return milliseconds / 1e3;
@@ -249,7 +319,7 @@ Fault* CUDAContext::fault_record(Queue& queue) {
 }
 
 std::unique_ptr<Kernel> CUDAContext::prepare(sdk::Op& op) {
-  const ContextScope scope(driver_, context_);
+  const Scope scope(*this);
   switch (sdk::family_of(op.id())) {
     case sdk::Family::data: return prepare_data(*this, op);
     case sdk::Family::elementwise: return prepare_elementwise(*this, op);

@@ -84,14 +84,25 @@ class CUDAContext final : public sdk::Context {
   void on_queue(bp_queue handle, const Work& work) {
     const ContextScope scope(driver_, context_);
     Queue& queue = *reinterpret_cast<Queue*>(handle);
-    if (!queue.baton) [[likely]]
+    if (queue.owned) [[likely]]
       return work(queue);
-    take_baton(queue);
+    refuse_if_host_captures(queue);
+    if (queue.baton) take_baton(queue);
     work(queue);
-    cuda_.cudaEventRecord(queue.baton.get(), queue.stream);
+    if (queue.baton) cuda_.cudaEventRecord(queue.baton.get(), queue.stream);
   }
 
  private:
+  /// For every call but those that only queue work: makes the device current, and keeps the call
+  /// from breaking a capture of the host's.
+  struct Scope {
+    explicit Scope(CUDAContext& owner)
+        : context(owner.driver_, owner.context_), relaxed(owner.cuda_) {}
+
+    ContextScope context;
+    RelaxedCapture relaxed;
+  };
+
   /// What must be destroyed while the device is current.
   struct Shared {
     explicit Shared(Api& api)
@@ -105,10 +116,10 @@ class CUDAContext final : public sdk::Context {
   /// It goes on even if the device cannot be made current: freeing does not depend on that.
   template <class Work>
   void clean_up(const Work& work) noexcept {
-    std::optional<ContextScope> scope;
+    std::optional<Scope> scope;
     for (int attempt = 0; attempt < 2 && !scope; ++attempt) {
       try {
-        scope.emplace(driver_, context_);
+        scope.emplace(*this);
       } catch (const Error& error) {
         settings_.log(LogLevel::debug, error.what());
       }
@@ -119,6 +130,11 @@ class CUDAContext final : public sdk::Context {
   template <class Ask>
   bool ask_fence(bp_fence fence, const Ask& ask);
   bp_queue make_queue(Owned<cudaStream_t> owned, cudaStream_t stream);
+  void check_architecture() const;
+  bool is_captured_by_host(const Queue& queue) const;
+  void refuse_if_host_captures(const Queue& queue) const;
+  bool record_if_postponed(Fence& fence);
+  void require_recorded(Fence& fence);
   void take_baton(Queue& queue);
   void collect_replay_faults(Queue& queue);
   bool enable_peer_access(int peer);

@@ -25,7 +25,7 @@ class ConvolutionKernel final : public GpuKernel {
     if (images_ == 0) {
       zero_.emplace(context, op_.operands[Part::w]);
     } else {
-      plan(op.allows_tf32());
+      plan(op);
     }
   }
 
@@ -44,7 +44,7 @@ class ConvolutionKernel final : public GpuKernel {
     return balance > 0;
   }
 
-  void plan(bool allows_tf32) {
+  void plan(const sdk::Op& wishes) {
     const bool channels_last = prefers_channels_last();
     for (const Part part : {Part::x, Part::w, Part::y}) {
       const sdk::Operand& given = op_.operands[part];
@@ -59,9 +59,9 @@ class ConvolutionKernel final : public GpuKernel {
     if (chunk_ < images_ && chunk_ > 8) chunk_ -= chunk_ % 8;
     if (chunk_ == 0 || op_.operands[Part::w].count() > most)
       sdk::decline("cuDNN takes no image or weights of 2^31 elements or more");
-    full_.emplace(context_, op_, chunk_, channels_last, allows_tf32);
+    full_.emplace(context_, op_, chunk_, channels_last, wishes);
     if (images_ % chunk_ != 0)
-      rest_.emplace(context_, op_, images_ % chunk_, channels_last, allows_tf32);
+      rest_.emplace(context_, op_, images_ % chunk_, channels_last, wishes);
     workspace_ =
         scratch_.reserve(std::max(full_->workspace_bytes(), rest_ ? rest_->workspace_bytes() : 0));
   }

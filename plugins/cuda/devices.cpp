@@ -1,5 +1,6 @@
 /// Lists the GPUs, or says why there are none. It makes no CUDA context.
 #include <array>
+#include <cstdio>
 #include <filesystem>
 #include <fstream>
 
@@ -30,15 +31,22 @@ std::string version_text(int version) {
   return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
 }
 
-std::string uuid_text(const cudaUUID_t& uuid) {
+std::string uuid_text(const cudaUUID_t& uuid, bool is_mig_instance) {
   constexpr std::string_view digits = "0123456789abcdef";
-  std::string text = "GPU";
+  std::string text = is_mig_instance ? "MIG" : "GPU";
   for (int i = 0; i < 16; ++i) {
     const auto byte = static_cast<unsigned char>(uuid.bytes[i]);
     if (i % 2 == 0 && i != 2 && i <= 10) text += '-';
     text += {digits[byte >> 4], digits[byte & 15]};
   }
   return text;
+}
+
+std::string pci_address(const cudaDeviceProp& device) {
+  std::array<char, 32> text{};
+  static_cast<void>(std::snprintf(text.data(), text.size(), "%04x:%02x:%02x.0", device.pciDomainID,
+                                  device.pciBusID, device.pciDeviceID));
+  return text.data();
 }
 
 int count_devices(const Runtime& cuda, int driver_version, int runtime_version) {
@@ -113,7 +121,7 @@ std::vector<DeviceInfo> CUDAContext::devices(const sdk::Settings& settings) {
     const std::string name = device.name;
     infos.push_back(
         {.name = name,
-         .uuid = uuid_text(device.uuid),
+         .uuid = uuid_text(device.uuid, name.find(" MIG ") != std::string::npos),
          .type = DeviceType::CUDA,
          .kind = DeviceKind::gpu,
          .memory_total = device.totalGlobalMem,
@@ -126,6 +134,7 @@ std::vector<DeviceInfo> CUDAContext::devices(const sdk::Settings& settings) {
          .properties = {
              {"compute_capability",
               std::to_string(device.major) + "." + std::to_string(device.minor)},
+             {"pci_address", pci_address(device)},
              {"multiprocessors", std::to_string(device.multiProcessorCount)},
              {"max_threads_per_block", std::to_string(device.maxThreadsPerBlock)},
              {"max_shared_bytes_per_block", std::to_string(device.sharedMemPerBlockOptin)},

@@ -27,6 +27,9 @@ void DnnConvolution::choose(const Suggest& suggest, const Size& size,
   if (end == results.begin()) sdk::decline("cuDNN has no deterministic algorithm for it");
   std::stable_partition(results.begin(), end,
                         [](const Result& result) { return result.memory <= ample_workspace; });
+  if (saves_scratch_)
+    std::iter_swap(results.begin(),
+                   std::ranges::min_element(results.begin(), end, {}, &Result::memory));
   if (math != CUDNN_FMA_MATH)
     dnn_.cudnnSetConvolutionMathType(convolution_.get(), results[0].mathType);
   algorithm_ = results[0].algo;
@@ -34,14 +37,15 @@ void DnnConvolution::choose(const Suggest& suggest, const Size& size,
 }
 
 DnnConvolution::DnnConvolution(CUDAContext& context, const sdk::Convolution& op,
-                               std::int64_t images, bool channels_last, bool allows_tf32)
+                               std::int64_t images, bool channels_last, const sdk::Op& wishes)
     : dnn_(context.api().dnn()),
       written_(op.written),
       x_(make_owned(dnn_.cudnnDestroyTensorDescriptor, dnn_.cudnnCreateTensorDescriptor)),
       y_(make_owned(dnn_.cudnnDestroyTensorDescriptor, dnn_.cudnnCreateTensorDescriptor)),
       w_(make_owned(dnn_.cudnnDestroyFilterDescriptor, dnn_.cudnnCreateFilterDescriptor)),
       convolution_(make_owned(dnn_.cudnnDestroyConvolutionDescriptor,
-                              dnn_.cudnnCreateConvolutionDescriptor)) {
+                              dnn_.cudnnCreateConvolutionDescriptor)),
+      saves_scratch_(wishes.saves_scratch()) {
   const DType dtype = op.operands[Part::x].dtype;
   const cudnnDataType_t type = dtype == DType::f32   ? CUDNN_DATA_FLOAT
                                : dtype == DType::f16 ? CUDNN_DATA_HALF
@@ -68,7 +72,7 @@ DnnConvolution::DnnConvolution(CUDAContext& context, const sdk::Convolution& op,
   dnn_.cudnnSetConvolutionGroupCount(convolution_.get(), static_cast<int>(window.groups));
   // cuDNN's default would allow TF32.
   const cudnnMathType_t math =
-      dtype == DType::f32 && !allows_tf32 ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH;
+      dtype == DType::f32 && !wishes.allows_tf32() ? CUDNN_FMA_MATH : CUDNN_TENSOR_OP_MATH;
   dnn_.cudnnSetConvolutionMathType(convolution_.get(), math);
 
   context.ask_cudnn([&](cudnnHandle_t handle) {

@@ -13,7 +13,7 @@ class DnnConvolution {
  public:
   /// Declines what cuDNN has no fitting algorithm for.
   DnnConvolution(CUDAContext& context, const sdk::Convolution& op, std::int64_t images,
-                 bool channels_last, bool allows_tf32);
+                 bool channels_last, const sdk::Op& wishes);
 
   std::size_t workspace_bytes() const { return workspace_bytes_; }
   /// With `adds`, the result is added to what the written operand holds.
@@ -30,6 +30,7 @@ class DnnConvolution {
   Owned<cudnnTensorDescriptor_t, cudnnStatus_t> x_, y_;
   Owned<cudnnFilterDescriptor_t, cudnnStatus_t> w_;
   Owned<cudnnConvolutionDescriptor_t, cudnnStatus_t> convolution_;
+  bool saves_scratch_;
   int algorithm_ = 0;
   std::size_t workspace_bytes_ = 0;
 };

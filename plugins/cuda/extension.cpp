@@ -5,9 +5,12 @@
 
 namespace backplane::cuda {
 
+/// cuRAND's Philox is the standard ops' own, and with their key it would repeat their numbers.
+constexpr std::uint64_t curand_salt = 0x9e3779b97f4a7c15;
+
 void* CUDAContext::host_handle(bp_queue queue, std::int32_t kind, std::uint64_t seed,
                                bool allows_tf32) {
-  const ContextScope scope(driver_, context_);
+  const Scope scope(*this);
   Queue& on = *reinterpret_cast<Queue*>(queue);
   if (on.baton) take_baton(on);
   const std::lock_guard lock(on.mutex);
@@ -17,7 +20,8 @@ void* CUDAContext::host_handle(bp_queue queue, std::int32_t kind, std::uint64_t 
       on.for_host.set_math(allows_tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH);
       return on.for_host.blas();
     case BP_CUDA_CUDNN: return on.for_host.dnn();
-    case BP_CUDA_CURAND: return on.for_host.rand(on.for_host.has_rand() ? 0 : seed + generators_++);
+    case BP_CUDA_CURAND:
+      return on.for_host.rand(on.for_host.has_rand() ? 0 : (seed + generators_++) ^ curand_salt);
     default: sdk::decline("the plugin has no such handle; upgrade it");
   }
 }

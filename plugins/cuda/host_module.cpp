@@ -103,7 +103,7 @@ bp_module CUDAContext::module_load(const bp_module_code& code) {
   } else {
     sdk::decline("CUDA loads only CUDA C++, a fatbin, a cubin or PTX");
   }
-  const ContextScope scope(driver_, context_);
+  const Scope scope(*this);
   loaded->module = load_binary(api_.module_driver(), loaded->binary, architecture);
   return reinterpret_cast<bp_module>(loaded.release());
 }
@@ -113,7 +113,7 @@ void CUDAContext::module_unload(bp_module module) noexcept {
 }
 
 bp_function CUDAContext::function_find(bp_module module, const char* name) {
-  const ContextScope scope(driver_, context_);
+  const Scope scope(*this);
   const ModuleDriver& driver = api_.module_driver();
   HostModule& owner = *reinterpret_cast<HostModule*>(module);
   std::list<HostFunction> made(1);
@@ -149,7 +149,7 @@ void CUDAContext::function_check(bp_function function, const bp_function_call& c
   const std::size_t room = std::max(device_.sharedMemPerBlockOptin, own) - own;
   check_limit("bytes of shared memory", call.shared_bytes, room);
   if (own + call.shared_bytes <= device_.sharedMemPerBlock || host.has_all_shared_memory) return;
-  const ContextScope scope(driver_, context_);
+  const Scope scope(*this);
   api_.module_driver().set_attribute(host.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                      static_cast<int>(room));
   host.has_all_shared_memory = true;

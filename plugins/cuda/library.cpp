@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <sstream>
+#include <utility>
 
 namespace backplane::cuda {
 namespace {
@@ -53,7 +54,8 @@ Folders matches(const std::string& folder, const std::string& pattern) {
   return result;
 }
 
-/// Those of the active environment, of the first python3 on the PATH, and of the user.
+/// Those of the Python that runs the host, of the active environment, of the first python3 on the
+/// PATH, and of the user.
 Folders wheel_folders() {
   Folders prefixes = folders_in("VIRTUAL_ENV");
   add_new(prefixes, folders_in("CONDA_PREFIX"));
@@ -63,7 +65,8 @@ Folders wheel_folders() {
     break;
   }
   add_new(prefixes, folders_in("HOME", "/.local"));
-  Folders sites = folders_in("PYTHONPATH");
+  Folders sites = folders_in("BACKPLANE_SITE_PACKAGES");
+  add_new(sites, folders_in("PYTHONPATH"));
   for (const std::string& prefix : prefixes)
     add_new(sites, matches(prefix, "/lib/python3*/*-packages"));
   Folders folders;
@@ -76,6 +79,17 @@ Folders wheel_folders() {
   return folders;
 }
 
+/// cuDNN's wheels for every CUDA have the same folder and file names. One that has been loaded
+/// cannot be unloaded, and takes the place of any other, so only pip's record can tell them apart.
+bool is_wheel_for_another_cuda(const std::string& folder) {
+  constexpr std::string_view package = "/nvidia/cudnn/lib";
+  if (!folder.ends_with(package)) return false;
+  const std::string site = folder.substr(0, folder.size() - package.size());
+  const std::string own = std::to_string(CUDART_VERSION / 1000);
+  return !matches(site, "/nvidia_cudnn_cu*.dist-info").empty() &&
+         matches(site, "/nvidia_cudnn_cu" + own + "-*.dist-info").empty();
+}
+
 std::string last_loader_error() {
   const char* cause = dlerror();
   return cause == nullptr ? "it did not load" : cause;
@@ -84,11 +98,14 @@ std::string last_loader_error() {
 }  // namespace
 
 Library::Library(const std::string& soname, const std::vector<std::string>& companions,
-                 const std::string& library_path) {
+                 const std::string& library_path, const Check& check) {
   std::string tried;
   const auto look = [&](const std::string& place, const std::string& file, int flags = 0) {
     if (handle_ != nullptr) return;
-    const std::string fault = try_load(file, flags, companions);
+    const std::string fault =
+        library_path.empty() && soname.starts_with("libcudnn") && is_wheel_for_another_cuda(place)
+            ? "it is for another version of CUDA"
+            : try_load(file, flags, companions, check);
     tried += (tried.empty() ? "" : ", ") + place + (fault.empty() ? "" : " (" + fault + ")");
   };
   const auto look_in = [&](const Folders& folders) {
@@ -118,7 +135,7 @@ Library::Library(const std::string& soname, const std::vector<std::string>& comp
 
 /// Returns what was wrong with a file that is there.
 std::string Library::try_load(const std::string& file, int flags,
-                              const std::vector<std::string>& companions) {
+                              const std::vector<std::string>& companions, const Check& check) {
   const auto load_companions = [&](const fs::path& beside) {
     for (const std::string& name : companions) {
       if (dlopen((beside.parent_path() / name).c_str(), RTLD_NOW | RTLD_LOCAL) == nullptr)
@@ -139,7 +156,17 @@ std::string Library::try_load(const std::string& file, int flags,
   if (std::string fault = is_path ? "" : load_companions(path); !fault.empty()) return fault;
   handle_ = handle;
   path_ = path;
+  try {
+    check(*this);
+  } catch (const Error& error) {
+    dlclose(std::exchange(handle_, nullptr));
+    return error.what();
+  }
   return {};
+}
+
+bool Library::is_loaded(const std::string& soname) {
+  return dlopen(soname.c_str(), RTLD_NOW | RTLD_NOLOAD) != nullptr;
 }
 
 void Library::load_beside(const std::string& soname) const {

@@ -8,6 +8,7 @@ FaultPool::Lease FaultPool::take() {
   constexpr std::size_t per_page = 256;
   const std::lock_guard lock(mutex_);
   if (spare_.empty()) {
+    const RelaxedCapture relaxed(cuda_);
     spare_.reserve((pages_.size() + 1) * per_page);
     pages_.push_back(make_owned(cuda_.cudaFreeHost, cuda_.cudaHostAlloc, per_page * sizeof(Fault),
                                 cudaHostAllocPortable | cudaHostAllocMapped));
@@ -37,6 +38,7 @@ void Handles::set_math(cublasMath_t math) {
 cublasHandle_t Handles::blas() {
   if (blas_) return blas_.get();
   check_may_make();
+  const RelaxedCapture relaxed(api_.runtime);
   const Blas& library = api_.blas();
   auto workspace = make_owned(api_.runtime.cudaFree, api_.runtime.cudaMalloc, workspace_bytes_);
   auto handle = make_owned(library.cublasDestroy, library.cublasCreate);
@@ -51,6 +53,7 @@ cublasHandle_t Handles::blas() {
 cudnnHandle_t Handles::dnn() {
   if (dnn_) return dnn_.get();
   check_may_make();
+  const RelaxedCapture relaxed(api_.runtime);
   const Dnn& library = api_.dnn();
   auto handle = make_owned(library.cudnnDestroy, library.cudnnCreate);
   library.cudnnSetStream(handle.get(), stream_);

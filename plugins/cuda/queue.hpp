@@ -95,7 +95,11 @@ struct Fence {
   void check_work() const;
 
   Owned<cudaEvent_t> event;
-  FaultPool::Lease fault;
+  FaultPool::Lease fault{};
+  /// Not null if the host was capturing that queue's stream, which would have captured the event.
+  /// It is then recorded when it is first needed after the capture. Under `mutex`.
+  Queue* postponed_on = nullptr;
+  std::mutex mutex{};
 };
 
 }  // namespace backplane::cuda

@@ -104,11 +104,16 @@ Signature checked_signature(const DeviceState& device, const Call& call) {
   return op;
 }
 
-/// Null if the backend declines.
+/// Null if the backend declines. A kernel whose scratch would take a good part of `memory_limit`
+/// is asked for again, as a lean one.
 Ref<SharedKernel> offer(DeviceState& device, const Call& call, const Signature& op,
                         std::string& reason) {
   try {
-    return prepare(device.context(), op, call.allows_tf32);
+    const std::uint32_t flags = call.allows_tf32 ? BP_OP_ALLOW_TF32 : 0;
+    Ref<SharedKernel> made = prepare(device.context(), op, flags);
+    const std::optional<std::uint64_t>& limit = device.plan().option.memory_limit;
+    if (!limit || made->kernel->scratch_bytes() <= *limit / 16) return made;
+    return prepare(device.context(), op, flags | BP_OP_SAVE_SCRATCH);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unsupported) throw;
     if (reason.empty()) reason = error.what();
@@ -153,7 +158,7 @@ void plan_fallback(DeviceState& device, Plan& plan) {
     DeviceState& cpu = device.cpu();
     if (!cpu.info().host_addressable || cpu.context().has_queues())
       refuse("it does not run on host memory");
-    plan.kernel = prepare(cpu.context(), staged, false);
+    plan.kernel = prepare(cpu.context(), staged, 0);
   } catch (const Error& error) {
     fail(ErrorCode::unsupported, to_string(plan.signature), " was declined (", plan.reason,
          "), and the cpu backend cannot stand in: ", error.what());

@@ -57,7 +57,7 @@ bp_operand to_abi(const Signature::Operand& operand) {
           operand.is_constant ? std::uint64_t{BP_OPERAND_CONSTANT} : 0};
 }
 
-Ref<SharedKernel> prepare(DeviceContext& context, const Signature& signature, bool allow_tf32) {
+Ref<SharedKernel> prepare(DeviceContext& context, const Signature& signature, std::uint32_t flags) {
   const OpSpec& spec = spec_of(signature.id);
   PerOperand<bp_operand> operands{};
   PerOperand<const bp_operand*> operand_list{};
@@ -92,8 +92,7 @@ Ref<SharedKernel> prepare(DeviceContext& context, const Signature& signature, bo
   return new SharedKernel(
       context.prepare_kernel({sizeof(bp_op), spec.name.data(), operand_list.data(), outputs,
                               operand_list.data() + max_outputs, inputs, attribute_list.data(),
-                              attribute_list.size(), static_cast<std::size_t>(scalars),
-                              allow_tf32 ? static_cast<std::uint32_t>(BP_OP_ALLOW_TF32) : 0}));
+                              attribute_list.size(), static_cast<std::size_t>(scalars), flags}));
 }
 
 }  // namespace backplane::detail

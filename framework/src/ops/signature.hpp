@@ -41,7 +41,7 @@ std::string to_string(const Signature& signature);
 
 /// It borrows the shape and the strides.
 bp_operand to_abi(const Signature::Operand& operand);
-/// Asks a backend for a kernel. Throws `unsupported` if it declines.
-Ref<SharedKernel> prepare(DeviceContext& context, const Signature& signature, bool allow_tf32);
+/// Asks a backend for a kernel, with the `flags` of `bp_op`. Throws `unsupported` if it declines.
+Ref<SharedKernel> prepare(DeviceContext& context, const Signature& signature, std::uint32_t flags);
 
 }  // namespace backplane::detail

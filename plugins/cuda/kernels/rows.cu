@@ -55,6 +55,17 @@ struct Row {
         -INFINITY, [](C x) { return x; }, [](C a, C b) { return std::fmax(a, b); });
   }
 
+  /// The sum of exp(x - top), less the 1 of the largest. Beside that 1 the others may not show,
+  /// and a confident row's logarithm and gradient are about as small as they are.
+  __device__ __forceinline__ C other_exponentials(C top) const {
+    C ones = 0;
+    const C rest = sum([&](C x) {
+      ones += x - top == 0 ? 1 : 0;
+      return x - top == 0 ? 0 : exp_for<T>(x - top);
+    });
+    return combine_lanes(ones, p.lanes - 1, [](C a, C b) { return a + b; }) - 1 + rest;
+  }
+
   /// Writes what `change(values, position)` leaves in each pack.
   template <class Change>
   __device__ __forceinline__ void write(const Change& change) const {
@@ -77,8 +88,8 @@ __device__ __forceinline__ void softmax(const RowParams& p) {
   using C = Compute<T>;
   const Row<T, Width> row(p);
   const C top = row.largest();
-  const C sum = row.sum([&](C x) { return exp_for<T>(x - top); });
-  const C last = p.is_log ? std::log(sum) : 1 / sum;
+  const C last = p.is_log ? std::log1p(row.other_exponentials(top))
+                          : 1 / row.sum([&](C x) { return exp_for<T>(x - top); });
   row.write([&](C(&values)[Width], std::int64_t) {
     for (C& x : values) x = p.is_log ? x - top - last : exp_for<T>(x - top) * last;
   });
@@ -91,41 +102,64 @@ __device__ __forceinline__ void cross_entropy(const RowParams& p) {
   const std::int64_t label = row.length > 0 ? index_at(p.labels, row.index) : -1;
   const bool is_valid = label >= 0 && label < p.length;
   const C top = row.largest();
-  const C sum = row.sum([&](C x) { return exp_for<T>(x - top); });
+  const C others = row.other_exponentials(top);
   if (!is_valid) {
     if (row.length > 0 && row.first == 0) p.fault->label = {1, label, p.length};
     return;
   }
   if (static_cast<int>(label / Width & (p.lanes - 1)) * Width == row.first) {
     const C chosen = cast<C>(static_cast<const T*>(p.x)[row.at.of[0] + label * p.x_stride]);
-    static_cast<T*>(p.loss)[row.index * p.loss_stride] = cast<T>(std::log(sum) - (chosen - top));
+    static_cast<T*>(p.loss)[row.index * p.loss_stride] =
+        cast<T>(std::log1p(others) - (chosen - top));
   }
   if (p.out == nullptr) return;
   const auto scale = static_cast<C>(p.scalar);
-  const C share = 1 / sum;
+  const C share = 1 / (1 + others);
   row.write([&](C(&values)[Width], std::int64_t position) {
-    for (int i = 0; i < Width; ++i)
-      values[i] = (exp_for<T>(values[i] - top) * share - (position + i == label ? 1 : 0)) * scale;
+    for (int i = 0; i < Width; ++i) {
+      const C chance = exp_for<T>(values[i] - top) * share;
+      values[i] = scale * (position + i != label ? chance
+                           : values[i] == top    ? -others * share
+                                                 : chance - 1);
+    }
   });
 }
 
-/// The deviations from a rough mean give its error and the variance, with no cancellation.
+/// The deviations from a rough mean give its error and the variance, with no cancellation. A row
+/// whose squares would overflow or underflow is scaled by a power of two.
 template <class T, int Width>
 __device__ __forceinline__ void layer_norm(const RowParams& p) {
   using C = Compute<T>;
+  constexpr bool is_f64 = sizeof(C) == 8;
+  constexpr auto bound = static_cast<C>(is_f64 ? 0x1p400 : 0x1p40);
+  constexpr auto step = static_cast<C>(is_f64 ? 0x1p600 : 0x1p80);
+  constexpr auto least = static_cast<C>(is_f64 ? 0x1p-900 : 0x1p-100);
   const Row<T, Width> row(p);
   const auto length = static_cast<C>(p.length);
-  const C rough = row.sum([](C x) { return x; }) / length;
+  const auto epsilon = static_cast<C>(p.scalar);
+  const C share = 1 / length;
+  C top = 0;
+  C rough = row.sum([&](C x) {
+    top = std::fmax(top, std::fabs(x));
+    return x * share;
+  });
+  C factor = 1;
+  if constexpr (!std::is_same_v<T, __half>) {
+    top = combine_lanes(top, p.lanes - 1, [](C a, C b) { return std::fmax(a, b); });
+    factor = top > bound ? 1 / step : top < 1 / bound && epsilon < least ? step : 1;
+  }
+  rough *= factor;
   C deviations = 0;
   const C squares = row.sum([&](C x) {
-    deviations += x - rough;
-    return (x - rough) * (x - rough);
+    const C deviation = x * factor - rough;
+    deviations += deviation;
+    return deviation * deviation;
   });
   const C error = combine_lanes(deviations, p.lanes - 1, [](C a, C b) { return a + b; }) / length;
-  const C scale =
-      1 / std::sqrt(maximum(squares / length - error * error, C{0}) + static_cast<C>(p.scalar));
+  const C scaled_epsilon = factor < 1 && epsilon > 0 ? least : epsilon * factor * factor;
+  const C scale = 1 / std::sqrt(maximum(squares / length - error * error, C{0}) + scaled_epsilon);
   row.write([&](C(&values)[Width], std::int64_t position) {
-    for (C& x : values) x = (x - rough - error) * scale;
+    for (C& x : values) x = (x * factor - rough - error) * scale;
     C other[Width];
     if (p.weight != nullptr) {
       row.load(other, p.weight, 0, position, p.weight_stride);

@@ -13,7 +13,8 @@ foreach(format fatbin cubin ptx)
 endforeach()
 
 # What runs on the stand-in and on hardware alike.
-add_library(cuda_common_tests OBJECT graph_test.cpp module_test.cpp native_test.cpp)
+add_library(cuda_common_tests OBJECT graph_test.cpp host_capture_test.cpp module_test.cpp
+  native_test.cpp)
 add_library(cuda_prebuilt OBJECT prebuilt.cpp ${images})
 set_source_files_properties(prebuilt.cpp PROPERTIES
   OBJECT_DEPENDS "${images}"
@@ -22,7 +23,8 @@ target_link_libraries(cuda_common_tests PUBLIC test_support backplane_cuda_loade
 backplane_compile_quickly(cuda_common_tests)
 set_target_properties(cuda_common_tests PROPERTIES UNITY_BUILD ${BACKPLANE_UNITY_BUILD})
 
-add_test_program(cuda_tests porting_test.cpp standin_code_test.cpp standin_test.cpp)
+add_test_program(cuda_tests porting_test.cpp standin_code_test.cpp standin_machine_test.cpp
+  standin_test.cpp)
 target_compile_definitions(cuda_tests PRIVATE
   BACKPLANE_CUDA_STANDIN_DIR="${BACKPLANE_CUDA_STANDIN_DIR}")
 target_link_libraries(cuda_tests PRIVATE cuda_common_tests cuda_prebuilt cuda_standin)

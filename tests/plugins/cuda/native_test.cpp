@@ -30,7 +30,8 @@ void scale(const Stream& stream, const Tensor& x, float factor) {
 TEST(CudaDevice, DescribesItself) {
   const DeviceInfo info = cuda_registry().open(DeviceType::CUDA).info();
   EXPECT_EQ(info.kind, DeviceKind::gpu);
-  EXPECT_THAT(info.uuid, ::testing::MatchesRegex("GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"));
+  EXPECT_THAT(info.uuid,
+              ::testing::MatchesRegex("(GPU|MIG)-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"));
   EXPECT_THAT(info.property("runtime_version"),
               ::testing::StartsWith(std::to_string(CUDART_VERSION / 1000) + "."));
   EXPECT_THAT(info.property("driver_version"), ::testing::MatchesRegex("[0-9]+\\.[0-9]+"));
@@ -183,6 +184,10 @@ TEST(CudaNative, GeneratorsFollowTheSeedAndDifferByStream) {
   EXPECT_THAT(numbers, Each(AllOf(::testing::Gt(0), ::testing::Le(1))));
   EXPECT_EQ(draw(second.stream()), numbers);
   EXPECT_NE(draw(second.stream(1)), numbers);
+  const Tensor own = first.stream().empty({1});
+  ops::random_uniform(first.stream(), own);
+  EXPECT_GT(std::abs(first.stream().download<float>(own).at(0) - numbers[0]), 1e-6)
+      << "the handle repeats the numbers of random_uniform";
 }
 
 TEST(CudaNative, AHostsModesDoNotReachTheOps) {
@@ -233,7 +238,7 @@ TEST(CudaNative, AHostsStreamWaitsForOursAndMayThenBeDestroyed) {
     runtime.cudaMemcpyAsync(seen.data(), stream.address(x, Use::read), seen.size(),
                             cudaMemcpyDeviceToHost, waiter.get());
     const auto end = cuda::make_owned(runtime.cudaEventDestroy, runtime.cudaEventCreateWithFlags,
-                                      cudaEventDisableTiming);
+                                      cudaEventBlockingSync);
     runtime.cudaEventRecord(end.get(), waiter.get());
     runtime.cudaEventSynchronize(end.get());
     EXPECT_THAT(seen.as<float>(), Each(round));

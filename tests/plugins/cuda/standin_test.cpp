@@ -285,9 +285,9 @@ TEST(CudaFaults, EveryCallThatFailsGivesAnErrorAndLeaksNothing) {
     if (call.empty()) break;
     failed.insert(call);
     SCOPED_TRACE("call " + std::to_string(n) + ", " + call);
-    // Clean-up has nobody to tell, and the allocator rightly tries again.
-    const bool may_pass = ::testing::Value(
-        call, ::testing::ContainsRegex("Destroy|Free|Unload|cudaMalloc|cudaHostAlloc"));
+    // Clean-up has nobody to tell, and what ran out of memory is rightly tried again.
+    const bool may_pass = ::testing::Value(call, ::testing::ContainsRegex("Destroy|Free|Unload")) ||
+                          cuda_standin::failed_for_memory();
     if (!may_pass && message.empty()) {
       EXPECT_THAT(
           log.lines,
@@ -323,7 +323,7 @@ TEST(CudaSabotage, SwappedLeadingDimensionsAreCaught) {
 }
 TEST(CudaSabotage, Tf32LeftOnIsCaught) {
   EXPECT_THAT(failures_with(Sabotage::leave_tf32_on, "Matmul"), Not(IsEmpty()));
-  EXPECT_THAT(failures_with(Sabotage::leave_tf32_on, "Conv"), Not(IsEmpty()));
+  EXPECT_THAT(failures_with(Sabotage::leave_tf32_on, "Conv2d"), Not(IsEmpty()));
 }
 
 TEST(CudaSabotage, AMissingDeviceGuardIsCaught) {

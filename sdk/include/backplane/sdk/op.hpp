@@ -57,6 +57,8 @@ class Op {
   }
   /// Whether f32 products may be rounded to TF32.
   bool allows_tf32() const { return (raw_.flags & BP_OP_ALLOW_TF32) != 0; }
+  /// Whether memory is short, so that a slower kernel with less scratch is better.
+  bool saves_scratch() const { return (raw_.flags & BP_OP_SAVE_SCRATCH) != 0; }
 
   const Operand& output(std::size_t index = 0) { return required(optional_output(index)); }
   const Operand& input(std::size_t index = 0) { return required(optional_input(index)); }

@@ -14,6 +14,7 @@ bool begin_call(std::string_view name, Fault fault) {
   }
   if (++m.history.fallible_calls != m.settings.call_to_fail) return false;
   m.history.failed_call = name;
+  m.history.failed_for_memory = fault.error == cudaErrorMemoryAllocation;
   return true;
 }
 

@@ -38,7 +38,7 @@ auto call(const char* name, Fault fault, Body body, ToStatus to_status) {
     if (!inject || fault.after_effect) body();
     if (inject) throw Failure{fault.error, "injected failure"};
   } catch (const Failure& failure) {
-    invalidate_own_captures();
+    if (failure.error != cudaErrorNotReady) invalidate_own_captures();
     return to_status(failure);
   }
   return Status{};

@@ -44,9 +44,9 @@ Capture* capture_of(const Stream& stream) {
   return found == captures().end() ? nullptr : &found->second;
 }
 
-void begin_capture(Stream& stream) {
+void begin_capture(Stream& stream, cudaStreamCaptureMode mode) {
   if (capture_of(stream)) violate("the stream is being captured already", cudaErrorIllegalState);
-  captures().try_emplace(&stream);
+  captures()[&stream].mode = mode;
 }
 
 Capture end_capture(Stream& stream) {
@@ -58,8 +58,11 @@ Capture end_capture(Stream& stream) {
 }
 
 void check_capture_rules() {
+  const cudaStreamCaptureMode own = this_thread().capture_mode;
+  if (own == cudaStreamCaptureModeRelaxed || !is_unsafe(machine().current_call)) return;
   for (const auto& [stream, capture] : captures()) {
-    if (capture.thread == std::this_thread::get_id() && is_unsafe(machine().current_call))
+    if (capture.thread == std::this_thread::get_id() ||
+        (own == cudaStreamCaptureModeGlobal && capture.mode == cudaStreamCaptureModeGlobal))
       forbid_in_capture(*stream);
   }
 }

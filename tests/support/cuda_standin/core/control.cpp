@@ -24,6 +24,7 @@ void reset() {
   for (int device = 0; device < max_devices; ++device) finish_device(device);
   for (int device = 0; device < max_devices; ++device) {
     m.devices[device].sticky_error = cudaSuccess;
+    m.devices[device].runtime_met_error = false;
     if (has_live_objects(device)) continue;
     m.devices[device] = {};
     for (Device& other : m.devices) other.peers.reset(device);
@@ -75,6 +76,11 @@ void set_machine(MachineState state) {
   machine().settings.state = state;
 }
 
+void set_model(const Model& model) {
+  const std::lock_guard lock(machine().mutex);
+  machine().settings.model = model;
+}
+
 void limit_nvrtc(int newest) {
   const std::lock_guard lock(machine().mutex);
   machine().settings.newest_nvrtc_architecture = newest;
@@ -106,6 +112,11 @@ std::size_t fallible_calls() {
 std::string failed_call() {
   const std::lock_guard lock(machine().mutex);
   return machine().history.failed_call;
+}
+
+bool failed_for_memory() {
+  const std::lock_guard lock(machine().mutex);
+  return machine().history.failed_for_memory;
 }
 
 void lose_device(int device, int error) {

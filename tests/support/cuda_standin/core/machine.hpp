@@ -43,12 +43,15 @@ struct Object {
 struct Device {
   bool has_context = false;
   cudaError_t sticky_error = cudaSuccess;
+  bool runtime_met_error =
+      false;  ///< The libraries have runtimes of their own, which do not count.
   std::size_t used_bytes = 0;
   std::bitset<max_devices> peers;  ///< The devices whose memory this one may touch.
 };
 
 struct Settings {
   MachineState state = MachineState::ok;
+  Model model;
   int device_count = 3;
   std::size_t device_bytes = std::size_t{1} << 30;
   std::bitset<4> sabotage;
@@ -68,6 +71,7 @@ struct History {
   std::map<std::string, CallCount, std::less<>> calls;
   std::size_t fallible_calls = 0;
   std::string failed_call;
+  bool failed_for_memory = false;
 };
 
 struct Machine {
@@ -91,6 +95,7 @@ struct Machine {
 struct ThreadState {
   int device = no_device;  ///< Whose context is current.
   cudaError_t last_error = cudaSuccess;
+  cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
   unsigned resets = 0;
 };
 

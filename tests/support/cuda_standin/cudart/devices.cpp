@@ -12,12 +12,13 @@ namespace {
 cudaDeviceProp properties_of(int device) {
   device_at(device);
   cudaDeviceProp p{};
-  std::snprintf(p.name, sizeof p.name, "SIMULATED GPU %d", device);
+  const Model& model = machine().settings.model;
+  std::snprintf(p.name, sizeof p.name, "%s %d", model.name.c_str(), device);
   std::memcpy(p.uuid.bytes, "SIMULATED-GPU-0", sizeof p.uuid.bytes);
   p.uuid.bytes[15] = static_cast<char>(device + 1);
   p.totalGlobalMem = machine().settings.device_bytes;
-  p.major = architecture / 10;
-  p.minor = architecture % 10;
+  p.major = model.compute_capability / 10;
+  p.minor = model.compute_capability % 10;
   p.multiProcessorCount = 2;
   p.pciBusID = 0x10 + device;
   p.warpSize = 32;
@@ -97,7 +98,7 @@ cudaError_t cudaDriverGetVersion(int* version) {
       case MachineState::no_driver:
       case MachineState::stub_driver: out(version) = 0; break;
       case MachineState::old_driver: out(version) = (CUDART_VERSION / 1000 - 1) * 1000 + 40; break;
-      default: out(version) = CUDART_VERSION + 20;  // A driver may be newer than the runtime.
+      default: out(version) = CUDART_VERSION + machine().settings.model.driver_lead;
     }
   });
 }

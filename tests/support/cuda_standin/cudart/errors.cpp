@@ -63,7 +63,8 @@ cudaError_t last_error(const char* name, bool clear) {
   const cudaError_t error =
       clear ? std::exchange(thread.last_error, cudaSuccess) : thread.last_error;
   if (error != cudaSuccess || thread.device == no_device) return error;
-  return machine().devices[thread.device].sticky_error;
+  const Device& device = machine().devices[thread.device];
+  return device.runtime_met_error ? device.sticky_error : cudaSuccess;
 }
 
 }  // namespace

@@ -20,11 +20,25 @@ extern "C" {
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
   return runtime_call(__func__, fault::creating, [&] {
-    require(mode == cudaStreamCaptureModeThreadLocal, "only thread-local capture is simulated");
+    require(mode != cudaStreamCaptureModeRelaxed, "relaxed capture is not simulated");
     if (!stream || stream == cudaStreamLegacy)
       violate("the legacy stream cannot be captured", cudaErrorStreamCaptureUnsupported);
-    begin_capture(find_current_stream(stream));
+    begin_capture(find_current_stream(stream), mode);
   });
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  return runtime_call(__func__, fault::plain, [&] {
+    const Capture* capture = capture_of(find_stream(stream));
+    out(status) = !capture              ? cudaStreamCaptureStatusNone
+                  : capture->is_invalid ? cudaStreamCaptureStatusInvalidated
+                                        : cudaStreamCaptureStatusActive;
+  });
+}
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  return runtime_call(__func__, fault::never,
+                      [&] { std::swap(out(mode), this_thread().capture_mode); });
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {

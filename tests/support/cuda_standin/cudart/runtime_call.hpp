@@ -11,6 +11,8 @@ template <class Body>
 cudaError_t runtime_call(const char* name, Fault fault, Body body) {
   return call(name, fault, body, [](const Failure& failure) {
     if (failure.error != cudaErrorNotReady) this_thread().last_error = failure.error;
+    for (Device& device : machine().devices)
+      device.runtime_met_error |= failure.error == device.sticky_error;
     return failure.error;
   });
 }

@@ -10,11 +10,10 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr int queries_until_done = 3;
-
 struct Event : Object {
   static constexpr Kind kind = Kind::event;
   bool timed = false;
+  bool blocks = false;
   Mark mark;  ///< Has no stream until the event is recorded.
   std::shared_ptr<Clock::time_point> time;
   int queries = 0;
@@ -42,7 +41,8 @@ void wait_for(const Mark& mark, int device) {
 /// its caller may take the error to mean that the work is over.
 void query(const Mark& mark, int device, int& queries) {
   require_healthy(device);
-  if (mark.stream && !mark.passed() && !is_injected() && ++queries < queries_until_done) {
+  if (mark.stream && !mark.passed() && !is_injected() &&
+      ++queries < machine().settings.model.queries_until_done) {
     throw Failure{cudaErrorNotReady};
   }
   queries = 0;
@@ -114,7 +114,9 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   return runtime_call(__func__, fault::creating, [&] {
     const int device = require_healthy(current_device());
     require((flags & ~(cudaEventBlockingSync | cudaEventDisableTiming)) == 0, "unknown flags");
-    create<Event>(event, device).timed = !(flags & cudaEventDisableTiming);
+    Event& made = create<Event>(event, device);
+    made.timed = !(flags & cudaEventDisableTiming);
+    made.blocks = (flags & cudaEventBlockingSync) != 0;
   });
 }
 
@@ -149,6 +151,7 @@ cudaError_t cudaEventQuery(cudaEvent_t handle) {
 cudaError_t cudaEventSynchronize(cudaEvent_t handle) {
   return runtime_call(__func__, fault::waiting, [&] {
     const Event& event = find_real_event(handle);
+    require(event.blocks, "without cudaEventBlockingSync the wait would spin a core");
     wait_for(event.mark, event.device);
   });
 }

@@ -1,6 +1,5 @@
 /// The convolution calls, and the algorithms that they offer.
 #include <algorithm>
-#include <cstring>
 
 #include "core/numeric.hpp"
 #include "core/queue.hpp"
@@ -11,26 +10,28 @@ using namespace cuda_standin;
 
 namespace {
 
-/// The heuristics list one algorithm of each sort, in this order. Only the last suits every caller.
-enum Sort { failing, tensor_op, unordered, dependable, sort_count };
+/// The heuristics list one algorithm of each sort, in this order. Only the last two suit every
+/// caller, and only the forward pass has a lean one, which needs no workspace.
+enum Sort { failing, tensor_op, unordered, dependable, lean, sort_count };
 
 constexpr int algorithms[][sort_count] = {
     {CUDNN_CONVOLUTION_FWD_ALGO_FFT, CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED,
-     CUDNN_CONVOLUTION_FWD_ALGO_GEMM, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM},
+     CUDNN_CONVOLUTION_FWD_ALGO_GEMM, CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
+     CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM},
     {CUDNN_CONVOLUTION_BWD_DATA_ALGO_FFT, CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED,
-     CUDNN_CONVOLUTION_BWD_DATA_ALGO_0, CUDNN_CONVOLUTION_BWD_DATA_ALGO_1},
+     CUDNN_CONVOLUTION_BWD_DATA_ALGO_0, CUDNN_CONVOLUTION_BWD_DATA_ALGO_1, -1},
     {CUDNN_CONVOLUTION_BWD_FILTER_ALGO_FFT, CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED,
-     CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0, CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1}};
+     CUDNN_CONVOLUTION_BWD_FILTER_ALGO_0, CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1, -1}};
 
 Sort usable_sort(Pass pass, int algorithm) {
-  for (const Sort sort : {tensor_op, unordered, dependable}) {
+  for (const Sort sort : {tensor_op, unordered, dependable, lean}) {
     if (algorithms[static_cast<int>(pass)][sort] == algorithm) return sort;
   }
   unsupported("the algorithm cannot do this convolution");
 }
 
 size_t workspace_bytes(const Problem& problem, Sort sort) {
-  return sort == failing ? 0 : 1024 * sort + problem.w.count() * sizeof(float);
+  return sort == failing || sort == lean ? 0 : 1024 * sort + problem.w.count() * sizeof(float);
 }
 
 struct Descriptors {
@@ -52,7 +53,7 @@ cudnnStatus_t list_algorithms(const char* name, Pass pass, const Descriptors& de
   return dnn_call(name, fault::plain, [&] {
     const Problem problem = descriptors.problem();
     require(wanted > 0 && results, "there is no room for a result");
-    out(count) = std::min<int>(wanted, sort_count);
+    out(count) = std::min<int>(wanted, pass == Pass::forward ? sort_count : lean);
     const auto plain_math =
         problem.window.math == CUDNN_FMA_MATH ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH;
     for (int sort = 0; sort < *count; ++sort) {
@@ -100,7 +101,8 @@ cudnnStatus_t run(const char* name, const Descriptors& descriptors, Job job, int
     require(sort != tensor_op || !fma_only, "this algorithm needs tensor-op math");
     const size_t needed_bytes = workspace_bytes(problem, sort);
     require(given_bytes >= needed_bytes, "the workspace is too small");
-    operands.add("the workspace", workspace, given_bytes, Place::own_device, 16);
+    if (given_bytes > 0)
+      operands.add("the workspace", workspace, given_bytes, Place::own_device, 16);
     add_array(operands, "x", problem.x, job.x);
     add_array(operands, "w", problem.w, job.w);
     add_array(operands, "y", problem.y, job.y);
@@ -111,9 +113,9 @@ cudnnStatus_t run(const char* name, const Descriptors& descriptors, Job job, int
     job.beta = host_scalar(beta);
     job.tf32 = !fma_only || sabotaged(Sabotage::leave_tf32_on);
     enqueue(stream, std::move(operands), [=] {
-      std::memset(workspace, 0xff, needed_bytes);
+      std::fill_n(static_cast<char*>(workspace), needed_bytes, '\xff');
       convolve(problem, job);
-      std::memset(workspace, 0xff, needed_bytes);
+      std::fill_n(static_cast<char*>(workspace), needed_bytes, '\xff');
     });
   });
 }

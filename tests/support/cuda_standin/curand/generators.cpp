@@ -1,6 +1,8 @@
 /// cuRAND's host API. The numbers follow from the seed, but are not NVIDIA's.
 #include <curand.h>
 
+#include <backplane/sdk/numbers.hpp>
+
 #include "core/call.hpp"
 #include "core/queue.hpp"
 
@@ -15,12 +17,10 @@ struct Generator : Object {
   std::uint64_t drawn = 0;
 };
 
-/// In (0, 1], by SplitMix64.
+/// In (0, 1]. Like cuRAND's, it is Philox with the seed as its key.
 float uniform(std::uint64_t seed, std::uint64_t index) {
-  std::uint64_t bits = seed + (index + 1) * 0x9e3779b97f4a7c15;
-  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-  return static_cast<float>((bits >> 40) + 1) * 0x1p-24f;
+  const backplane::sdk::RandomBlock<float> block(seed, index / 4);
+  return block.uniform(static_cast<int>(index % 4), 0, 1) + 0x1p-24f;
 }
 
 template <class Body>

@@ -36,6 +36,14 @@ enum class Sabotage {
   leave_tf32_on,            ///< cuBLAS and cuDNN round f32 to TF32 in every mode.
 };
 
+/// How the devices and their driver present themselves. Kernels run alike on all.
+struct Model {
+  std::string name = "SIMULATED GPU";  ///< The device's number follows it.
+  int compute_capability = 90;
+  int driver_lead = 20;  ///< The driver's CUDA version less the runtime's: 10 a minor version.
+  int queries_until_done = 3;
+};
+
 /// What has been created and not yet destroyed.
 struct LiveCounts {
   int allocations = 0;
@@ -65,6 +73,7 @@ int contexts_made(int device);
 LiveCounts live();
 
 void set_machine(MachineState state);
+void set_model(const Model& model);
 
 /// Makes NVRTC an old one, which knows no architecture past `newest`, such as 80.
 void limit_nvrtc(int newest);
@@ -84,9 +93,12 @@ std::size_t fallible_calls();
 
 /// The name of the call that the latest `fail_call` hit, or "" if it has hit none.
 std::string failed_call();
+/// Whether that call failed for lack of memory, as those that create something do.
+bool failed_for_memory();
 
 /// Drops the work queued on `device`, whose calls return the sticky `error` until `reset`.
-/// Calls that destroy something still destroy it. The default is cudaErrorIllegalAddress.
+/// The last error shows it once a call of the runtime has met it. Calls that destroy something
+/// still destroy it. The default is cudaErrorIllegalAddress.
 void lose_device(int device, int error = 700);
 
 /// How often `name` was called since `reset`. Names have no "_v2": ask for "cublasCreate".

@@ -70,5 +70,21 @@ TEST_F(Captures, BindOnlyTheirThreadAndNeverTheLegacyStream) {
   }).join();
 }
 
+TEST_F(Captures, InGlobalModeBindEveryThreadThatHasNotRelaxed) {
+  const auto query_from = [&](cudaStreamCaptureMode mode, cudaEvent_t event) {
+    cudaError_t status = cudaErrorUnknown;
+    std::thread([&] {
+      EXPECT_OK(cudaThreadExchangeStreamCaptureMode(&mode));
+      status = cudaEventQuery(event);
+    }).join();
+    return status;
+  };
+  cudaEvent_t event = new_event();
+  EXPECT_OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  EXPECT_OK(query_from(cudaStreamCaptureModeRelaxed, event));
+  EXPECT_TRUE(refused(query_from(cudaStreamCaptureModeGlobal, event), "during a capture"));
+  EXPECT_EQ(cudaStreamEndCapture(stream, &graph), cudaErrorStreamCaptureInvalidated);
+}
+
 }  // namespace
 }  // namespace cuda_standin

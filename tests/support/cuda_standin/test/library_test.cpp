@@ -230,7 +230,7 @@ TEST_F(Dnn, HeuristicsCatchACarelessCaller) {
   cudnnConvolutionFwdAlgoPerf_t found[8];
   int count = 0;
   EXPECT_OK(cudnnGetConvolutionForwardAlgorithm_v7(handle, x, w, conv, y, 8, &count, found));
-  ASSERT_EQ(count, 4);
+  ASSERT_EQ(count, 5);
   float *in = upload<float>({1, 1e9, -1e9}), *filter = upload<float>({1, 1, 1}),
         *out = on_device(1);
   const auto run = [&](int entry, std::size_t missing_bytes = 0) {
