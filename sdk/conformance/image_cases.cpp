@@ -173,6 +173,16 @@ void conv_large(Bench& bench) {
   check_conv(bench, many, DType::f32, Form::dense, true);
 }
 
+/// Layers of real networks, for which libraries block their work by channels and by rows.
+void tiled_convolutions(Bench& bench) {
+  const Conv inner{{1, 64, 28, 28}, 80, {{3, 3}, {1, 1}, {1, 1}}};
+  const Conv stem{{2, 3, 64, 64}, 32, {{7, 7}, {2, 2}, {3, 3}}};
+  const Conv shortcut{{4, 3, 56, 56}, 64, {{1, 1}, {2, 2}}};
+  check_conv(bench, inner, DType::f32, Form::channels_last, true);
+  check_conv(bench, stem, DType::f32, Form::dense, true);
+  for (const Form form : image_forms) check_conv(bench, shortcut, DType::f32, form, false);
+}
+
 /// Both kinds of pooling and their gradients. `forms` are those of the result, x and dy.
 void check_pooling(Bench& bench, const Array& x, const Window& window, Forms forms) {
   const ops::Pool2dOptions options{size2d(window.size), size2d(window.stride),
@@ -257,6 +267,7 @@ void add_image_cases(std::vector<Case>& list) {
   add_case(list, "Conv2d.PropagatesNanAndInfinity", image_dtypes, conv_propagates_nan_and_infinity);
   add_case(list, "Conv2d.KeepsEveryF32Bit", conv_keeps_every_f32_bit);
   add_case(list, "Conv2d.Large", conv_large);
+  add_case(list, "Tiled.Convolutions", tiled_convolutions);
   add_case(list, "Pool2d.WindowsAndStrides", image_dtypes, pool_windows);
   add_case(list, "Pool2d.HalvesChannelsLast", image_dtypes, pool_halves_channels_last);
   add_case(list, "Pool2d.TiesAndSpecialValues", image_dtypes, pool_ties_and_special_values);

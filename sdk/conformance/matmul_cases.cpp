@@ -153,6 +153,33 @@ void large(Bench& bench) {
   check(bench, DType::f32, {13, 601}, {601, 70}, {.forms = Form::padded, .alpha = 2, .beta = -1});
 }
 
+/// The matrix that repeats `tile` along both axes.
+Array repeat(const Array& tile, std::int64_t rows, std::int64_t columns) {
+  std::vector<std::size_t> positions;
+  positions.reserve(rows * columns);
+  for (std::int64_t row = 0; row < rows; ++row) {
+    for (std::int64_t column = 0; column < columns; ++column)
+      positions.push_back(row % tile.shape[0] * tile.shape[1] + column % tile.shape[1]);
+  }
+  return take(tile, {rows, columns}, positions);
+}
+
+/// Libraries switch to their tiled kernels at about 1,000 cubed, and on some GPUs at 2,000. The
+/// factors repeat with prime periods, so a small reference serves, and a misplaced tile shows.
+void tiled_products(Bench& bench) {
+  const DeviceInfo& info = bench.device.info();
+  const std::int64_t k = info.kind == DeviceKind::cpu || info.simulated ? 900 : 2100;
+  const std::int64_t m = k + 101;
+  const std::int64_t n = k + 203;
+  const Array rows = bench.whole(DType::f32, {13, k}, -3, 3);
+  const Array columns = bench.whole(DType::f32, {k, 17}, -3, 3);
+  const Array expected = repeat(reference::matmul(rows, columns, {}, false), m, n);
+  const Tensor out = bench.output(DType::f32, {m, n});
+  const Tensor a = bench.input(repeat(rows, m, k));
+  ops::matmul(bench.stream, out, a, bench.input(repeat(columns, k, n), Form::transposed));
+  bench.expect("matmul", out, expected);
+}
+
 void zero_alpha_ignores_the_factors(Bench& bench) {
   for (const std::int64_t size : {3, 70}) {
     Array factor = bench.random(DType::f32, {size, size});
@@ -178,6 +205,7 @@ void add_matmul_cases(std::vector<Case>& list) {
   add_case(list, "Matmul.AccumulatesInF32", half_dtypes, accumulates_in_f32);
   add_case(list, "Matmul.KeepsEveryF32Bit", keeps_every_f32_bit);
   add_case(list, "Matmul.Large", large);
+  add_case(list, "Tiled.Products", tiled_products);
 }
 
 }  // namespace backplane::conformance
