@@ -9,7 +9,7 @@ packages=(g++ cmake ninja-build ccache libboost-dev libspdlog-dev libtomlplusplu
   nlohmann-json3-dev libdnnl-dev libhwy-dev zlib1g-dev ocl-icd-opencl-dev libclblast-dev dataset-fashion-mnist)
 for group in "$@"; do
   case $group in
-    tests) packages+=(libgtest-dev libgmock-dev libbenchmark-dev libboost-context-dev pocl-opencl-icd clang python3 xz-utils
+    tests) packages+=(libgtest-dev libgmock-dev libbenchmark-dev libboost-context-dev oclgrind pocl-opencl-icd clang python3 xz-utils
       libopenmpi-dev openmpi-bin pkg-config dpkg-dev file git) ;;
     python) packages+=(python3-dev python3-venv) ;;
     docs) packages+=(doxygen) ;;

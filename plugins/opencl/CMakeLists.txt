@@ -15,7 +15,9 @@ backplane_add_plugin(opencl
   context.cpp
   data.cpp
   devices.cpp
+  drivers.cpp
   elementwise.cpp
+  gemm.cpp
   host_module.cpp
   matmul.cpp
   module.cpp
@@ -23,7 +25,7 @@ backplane_add_plugin(opencl
   reduction.cpp
   rows.cpp)
 target_include_directories(backplane_opencl PRIVATE include ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(backplane_opencl PRIVATE backplane_opencl_libraries)
+target_link_libraries(backplane_opencl PRIVATE backplane_opencl_libraries ${CMAKE_DL_LIBS})
 if(BACKPLANE_UNITY_BUILD)
   set_target_properties(backplane_opencl PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()

@@ -58,4 +58,8 @@ void fail(cl_int status, const char* call) {
   throw Error(lacks_memory ? ErrorCode::out_of_memory : ErrorCode::failed, describe(status, call));
 }
 
+bool has_extension(cl_device_id device, const std::string& name) {
+  return (device_info(device, CL_DEVICE_EXTENSIONS) + " ").find(name + " ") != std::string::npos;
+}
+
 }  // namespace backplane::opencl

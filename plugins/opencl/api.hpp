@@ -62,6 +62,13 @@ T info_of(Get get, const char* call, Arguments... arguments) {
   return value;
 }
 
+template <class T = std::string>
+T device_info(cl_device_id device, cl_device_info name) {
+  return BACKPLANE_CL_INFO(T, clGetDeviceInfo, device, name);
+}
+
+bool has_extension(cl_device_id device, const std::string& name);
+
 inline cl_mem memory_of(const bp_address& address) { return static_cast<cl_mem>(address.memory); }
 
 }  // namespace backplane::opencl

@@ -55,24 +55,30 @@ void OpenCLContext::deallocate(void* memory) noexcept {
   clReleaseMemObject(static_cast<cl_mem>(memory));
 }
 
-/// A buffer that stays mapped, and that no command names: copies take only its address.
+/// A buffer that stays mapped, and that no command names: copies take only its address. OpenCL does
+/// not say how that is aligned.
 void* OpenCLContext::host_allocate(std::uint64_t bytes) {
-  Owned<cl_mem> buffer = make_buffer(CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes);
+  constexpr std::size_t alignment = 64;
+  std::size_t room = bytes + alignment - 1;
+  Owned<cl_mem> buffer = make_buffer(CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, room);
   cl_int status = CL_SUCCESS;
-  void* memory =
+  void* const mapped =
       clEnqueueMapBuffer(device_.service.get(), buffer.get(), CL_TRUE, CL_MAP_READ | CL_MAP_WRITE,
-                         0, bytes, 0, nullptr, nullptr, &status);
+                         0, room, 0, nullptr, nullptr, &status);
   check_allocation(status, "clEnqueueMapBuffer");
+  void* memory = mapped;
+  std::align(alignment, bytes, memory, room);
   const std::lock_guard lock(mutex_);
-  pinned_[memory] = std::move(buffer);
+  pinned_[memory] = {std::move(buffer), mapped};
   return memory;
 }
 
 void OpenCLContext::host_deallocate(void* memory) noexcept {
   std::unique_lock lock(mutex_);
-  const auto entry = pinned_.extract(memory);
+  const Pinned pinned = std::move(pinned_.extract(memory).mapped());
   lock.unlock();
-  clEnqueueUnmapMemObject(device_.service.get(), entry.mapped().get(), memory, 0, nullptr, nullptr);
+  clEnqueueUnmapMemObject(device_.service.get(), pinned.buffer.get(), pinned.mapped, 0, nullptr,
+                          nullptr);
   clFinish(device_.service.get());
 }
 
@@ -95,27 +101,31 @@ Address OpenCLContext::memory_import(void* native, std::uint64_t bytes) {
 
 void OpenCLContext::copy(bp_queue queue, CopyDirection direction, Address dst, Address src,
                          std::uint64_t bytes) {
-  cl_command_queue on = Queue::of(queue).get();
-  switch (direction) {
-    case CopyDirection::to_device:
-      return BACKPLANE_CL(clEnqueueWriteBuffer, on, memory_of(dst), CL_FALSE, dst.offset, bytes,
-                          sdk::pointer(src), 0, nullptr, nullptr);
-    case CopyDirection::to_host:
-      return BACKPLANE_CL(clEnqueueReadBuffer, on, memory_of(src), CL_FALSE, src.offset, bytes,
-                          sdk::pointer(dst), 0, nullptr, nullptr);
-    case CopyDirection::on_device:
-      return BACKPLANE_CL(clEnqueueCopyBuffer, on, memory_of(src), memory_of(dst), src.offset,
-                          dst.offset, bytes, 0, nullptr, nullptr);
-  }
+  Queue::of(queue).submit([&](cl_command_queue on, cl_event* event) {
+    switch (direction) {
+      case CopyDirection::to_device:
+        return BACKPLANE_CL(clEnqueueWriteBuffer, on, memory_of(dst), CL_FALSE, dst.offset, bytes,
+                            sdk::pointer(src), 0, nullptr, event);
+      case CopyDirection::to_host:
+        return BACKPLANE_CL(clEnqueueReadBuffer, on, memory_of(src), CL_FALSE, src.offset, bytes,
+                            sdk::pointer(dst), 0, nullptr, event);
+      case CopyDirection::on_device:
+        return BACKPLANE_CL(clEnqueueCopyBuffer, on, memory_of(src), memory_of(dst), src.offset,
+                            dst.offset, bytes, 0, nullptr, event);
+    }
+  });
 }
 
 void OpenCLContext::memset(bp_queue queue, Address dst, std::uint8_t value, std::uint64_t bytes) {
-  BACKPLANE_CL(clEnqueueFillBuffer, Queue::of(queue).get(), memory_of(dst), &value, 1, dst.offset,
-               bytes, 0, nullptr, nullptr);
+  Queue::of(queue).submit([&](cl_command_queue on, cl_event* event) {
+    BACKPLANE_CL(clEnqueueFillBuffer, on, memory_of(dst), &value, 1, dst.offset, bytes, 0, nullptr,
+                 event);
+  });
 }
 
 bp_queue OpenCLContext::make_queue(Owned<cl_command_queue> queue) const {
-  return reinterpret_cast<bp_queue>(new Queue(device_.context.get(), std::move(queue)));
+  return reinterpret_cast<bp_queue>(
+      new Queue(device_.context.get(), device_.report, std::move(queue)));
 }
 
 bp_queue OpenCLContext::queue_create() {
@@ -143,8 +153,10 @@ bp_queue OpenCLContext::queue_import(void* native) {
 void OpenCLContext::queue_destroy(bp_queue queue) noexcept { delete &Queue::of(queue); }
 
 void OpenCLContext::queue_wait(bp_queue queue, bp_fence fence) {
-  cl_event event = Fence::of(fence).event();
-  BACKPLANE_CL(clEnqueueBarrierWithWaitList, Queue::of(queue).get(), 1, &event, nullptr);
+  cl_event awaited = Fence::of(fence).event();
+  Queue::of(queue).submit([&](cl_command_queue on, cl_event* event) {
+    BACKPLANE_CL(clEnqueueBarrierWithWaitList, on, 1, &awaited, event);
+  });
 }
 
 bp_fence OpenCLContext::fence_create(bool /*timed*/) {

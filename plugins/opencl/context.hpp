@@ -45,13 +45,18 @@ class OpenCLContext final : public sdk::Context {
   const void* extension(const char* name) noexcept override;
 
  private:
+  struct Pinned {
+    Owned<cl_mem> buffer;
+    void* mapped;
+  };
+
   Owned<cl_mem> make_buffer(cl_mem_flags flags, std::uint64_t bytes) const;
   bp_queue make_queue(Owned<cl_command_queue> queue) const;
 
   SharedDevice& device_;
   bp_opencl_extension extension_;
   std::mutex mutex_;
-  std::map<void*, Owned<cl_mem>> pinned_;  ///< By the address that each is mapped at.
+  std::map<void*, Pinned> pinned_;  ///< By the address that the host was given.
 };
 
 }  // namespace backplane::opencl

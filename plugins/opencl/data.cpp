@@ -101,7 +101,7 @@ Filler::Filler(SharedDevice& device, const Layout& out)
       walk_(sdk::make_loop(sdk::Order::memory, out.shape, out.strides)),
       dtype_(out.dtype) {}
 
-void Filler::operator()(const Queue& queue, const Address& out, cl_ulong bits) const {
+void Filler::operator()(Queue& queue, const Address& out, cl_ulong bits) const {
   function_(queue, walk_.count, walk_, out, code_of(dtype_), bits);
 }
 

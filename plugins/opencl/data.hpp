@@ -8,7 +8,7 @@ namespace backplane::opencl {
 class Filler {
  public:
   Filler(SharedDevice& device, const Layout& out);
-  void operator()(const Queue& queue, const Address& out, cl_ulong bits) const;
+  void operator()(Queue& queue, const Address& out, cl_ulong bits) const;
 
  private:
   OwnFunction function_;

@@ -6,23 +6,14 @@
 
 #include <atomic>
 #include <bit>
-#include <cstdlib>
+#include <cstdio>
 #include <map>
 
 #include "context.hpp"
+#include "drivers.hpp"
 
 namespace backplane::opencl {
 namespace {
-
-template <class T = std::string>
-T device_info(cl_device_id device, cl_device_info name) {
-  return BACKPLANE_CL_INFO(T, clGetDeviceInfo, device, name);
-}
-
-bool has_extension(cl_device_id device, const std::string& name) {
-  return (" " + device_info(device, CL_DEVICE_EXTENSIONS) + " ").find(" " + name + " ") !=
-         std::string::npos;
-}
 
 std::string uuid_of(cl_device_id device) {
   if (!has_extension(device, "cl_khr_device_uuid")) return {};
@@ -37,6 +28,15 @@ std::string uuid_of(cl_device_id device) {
   return text;
 }
 
+/// As lspci -D shows it. It tells that two platforms offer the same GPU.
+std::string pci_address_of(cl_device_id device) {
+  const auto at = device_info<cl_device_pci_bus_info_khr>(device, CL_DEVICE_PCI_BUS_INFO_KHR);
+  std::array<char, 48> text{};
+  static_cast<void>(std::snprintf(text.data(), text.size(), "%04x:%02x:%02x.%x", at.pci_domain,
+                                  at.pci_bus, at.pci_device, at.pci_function));
+  return text.data();
+}
+
 /// Throws if the plugin cannot use the device.
 DeviceInfo describe_device(cl_device_id device, const std::string& platform) {
   const std::string name = device_info(device, CL_DEVICE_NAME);
@@ -47,7 +47,7 @@ DeviceInfo describe_device(cl_device_id device, const std::string& platform) {
     throw Error(ErrorCode::unusable, name + " is not available");
   const auto type = device_info<cl_device_type>(device, CL_DEVICE_TYPE);
   // Blocks are not split: OpenCL does not define what two queues do to one buffer at once.
-  return {
+  DeviceInfo info{
       .name = name,
       .uuid = uuid_of(device),
       .type = DeviceType::OpenCL,
@@ -65,6 +65,9 @@ DeviceInfo describe_device(cl_device_id device, const std::string& platform) {
                      {"driver_version", device_info(device, CL_DRIVER_VERSION)},
                      {"compute_units",
                       std::to_string(device_info<cl_uint>(device, CL_DEVICE_MAX_COMPUTE_UNITS))}}};
+  if (has_extension(device, "cl_khr_pci_bus_info"))
+    info.properties.insert(info.properties.end(), {"pci_address", pci_address_of(device)});
+  return info;
 }
 
 /// The handles that `list` gives; none if its status is `none`.
@@ -115,11 +118,7 @@ class Inventory {
           list_of<cl_platform_id>(clGetPlatformIDs, "clGetPlatformIDs", CL_PLATFORM_NOT_FOUND_KHR);
     });
     for (cl_platform_id platform : platforms) add(platform);
-    if (reason.empty() && platforms.empty()) {
-      const char* folder = secure_getenv("OCL_ICD_VENDORS");
-      reason = "no OpenCL driver is installed; install the one for your device";
-      if (folder != nullptr) reason += std::string("; OCL_ICD_VENDORS is \"") + folder + "\"";
-    }
+    if (reason.empty() && platforms.empty()) reason = why_no_platform();
     if (!ids.empty() && absence == ErrorCode::unusable)
       settings.log(LogLevel::info, "passing over part of OpenCL: " + reason);
   }
@@ -156,13 +155,14 @@ class Inventory {
   }
 };
 
-Owned<cl_context> make_context(cl_device_id device) {
+Owned<cl_context> make_context(cl_device_id device, DriverReport& report) {
   const std::array<cl_context_properties, 3> properties{
       CL_CONTEXT_PLATFORM,
       reinterpret_cast<cl_context_properties>(
           device_info<cl_platform_id>(device, CL_DEVICE_PLATFORM)),
       0};
-  return BACKPLANE_CL_MAKE(clCreateContext, properties.data(), 1, &device, nullptr, nullptr);
+  return BACKPLANE_CL_MAKE(clCreateContext, properties.data(), 1, &device, DriverReport::receive,
+                           &report);
 }
 
 }  // namespace
@@ -186,7 +186,7 @@ SharedDevice::SharedDevice(cl_device_id device)
     : id(device),
       is_cpu((device_info<cl_device_type>(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0),
       has_f64(has_extension(device, "cl_khr_fp64")),
-      context(make_context(device)),
+      context(make_context(device, report)),
       service(BACKPLANE_CL_MAKE(clCreateCommandQueue, context.get(), device, 0)),
       modules(context.get(), device) {}
 

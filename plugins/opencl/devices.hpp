@@ -16,12 +16,14 @@ struct SharedDevice {
   cl_device_id id;
   bool is_cpu;
   bool has_f64;
+  DriverReport report;
   Owned<cl_context> context;
   Owned<cl_command_queue> service;  ///< For brief work that belongs to no stream.
   Modules modules;
 
   std::mutex blas_mutex;
-  bool blas_is_built = false;
+  /// Set once CLBlast has tried to build its programs: why it could not, or empty.
+  std::optional<std::string> blas_failure;
 };
 
 }  // namespace backplane::opencl

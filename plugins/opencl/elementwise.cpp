@@ -30,7 +30,7 @@ Mapper::Mapper(SharedDevice& device, sdk::Formula formula, const Layout& out, co
       walk_(sdk::make_loop(sdk::Order::memory, out.shape, out.strides, a.strides, b.strides)),
       formula_(formula) {}
 
-void Mapper::operator()(const Queue& queue, const Address& out, const Address& a, const Address& b,
+void Mapper::operator()(Queue& queue, const Address& out, const Address& a, const Address& b,
                         double alpha, double beta) const {
   function_(queue, walk_.count, walk_, out, a, b, formula_.binary, formula_.unary,
             static_cast<float>(alpha), static_cast<float>(beta));

@@ -10,7 +10,7 @@ class Mapper {
   /// `b` is ignored with `Binary::none`.
   Mapper(SharedDevice& device, sdk::Formula formula, const Layout& out, const Layout& a,
          const Layout& b);
-  void operator()(const Queue& queue, const Address& out, const Address& a, const Address& b,
+  void operator()(Queue& queue, const Address& out, const Address& a, const Address& b,
                   double alpha = 0, double beta = 0) const;
 
  private:

@@ -50,8 +50,14 @@ class HostFunction {
   HostFunction(const Program& program, const char* name)
       : function_(program, name),
         trial_(BACKPLANE_CL_MAKE(clCreateKernel, program.get(), name)),
-        shared_limit_(BACKPLANE_CL_INFO(cl_ulong, clGetDeviceInfo, program.device(),
-                                        CL_DEVICE_LOCAL_MEM_SIZE)) {
+        shared_limit_(device_info<cl_ulong>(program.device(), CL_DEVICE_LOCAL_MEM_SIZE)),
+        own_shared_bytes_(BACKPLANE_CL_INFO(cl_ulong, clGetKernelWorkGroupInfo, trial_.get(),
+                                            program.device(), CL_KERNEL_LOCAL_MEM_SIZE)),
+        required_group_(BACKPLANE_CL_INFO(Sizes, clGetKernelWorkGroupInfo, trial_.get(),
+                                          program.device(), CL_KERNEL_COMPILE_WORK_GROUP_SIZE)),
+        global_limit_(device_info<cl_uint>(program.device(), CL_DEVICE_ADDRESS_BITS) == 32
+                          ? CL_UINT_MAX
+                          : CL_ULONG_MAX) {
     const auto count =
         BACKPLANE_CL_INFO(cl_uint, clGetKernelInfo, trial_.get(), CL_KERNEL_NUM_ARGS);
     for (cl_uint i = 0; i < count; ++i) {
@@ -69,13 +75,7 @@ class HostFunction {
              describe_parameters(given.spaces) +
              "; each piece of memory is a global pointer and a ulong offset in bytes");
     }
-    const std::size_t most = function_.group_limit();
-    if (call.threads[0] > most || call.threads[1] > most ||
-        call.threads[0] * call.threads[1] > most / call.threads[2])
-      refuse("a group may have " + std::to_string(most) + " threads at most");
-    if (call.shared_bytes > shared_limit_)
-      refuse("a group may have " + std::to_string(shared_limit_) +
-             " bytes of shared memory at most");
+    check_sizes(call);
     // Only the driver knows the size of each value.
     const std::lock_guard lock(mutex_);
     for (cl_uint i = 0; i < spaces_.size(); ++i) {
@@ -90,9 +90,9 @@ class HostFunction {
     }
   }
 
-  void launch(cl_command_queue queue, const bp_function_call& call) const {
-    std::array<std::size_t, 3> global{};
-    std::array<std::size_t, 3> local{};
+  void launch(Queue& queue, const bp_function_call& call) const {
+    Sizes global{};
+    Sizes local{};
     for (std::size_t i = 0; i < 3; ++i) {
       local[i] = call.threads[i];
       global[i] = call.threads[i] * call.groups[i];
@@ -101,10 +101,38 @@ class HostFunction {
   }
 
  private:
+  using Sizes = std::array<std::size_t, 3>;
+
+  void check_sizes(const bp_function_call& call) const {
+    const std::size_t most = function_.group_limit();
+    if (call.threads[0] > most || call.threads[1] > most ||
+        call.threads[0] * call.threads[1] > most / call.threads[2])
+      refuse("a group may have " + std::to_string(most) + " threads at most");
+    for (std::size_t i = 0; i < 3; ++i) {
+      const auto along = [&](std::uint64_t count) {
+        return std::to_string(count) + " threads along " + "xyz"[i];
+      };
+      if (required_group_[i] != 0 && call.threads[i] != required_group_[i])
+        refuse("its reqd_work_group_size is " + along(required_group_[i]));
+      if (call.threads[i] > function_.axis_limits()[i])
+        refuse("a group may have " + along(function_.axis_limits()[i]) + " at most");
+      if (call.groups[i] > global_limit_ / call.threads[i])
+        refuse("all groups may have " + along(global_limit_) + " at most");
+    }
+    if (call.shared_bytes > shared_limit_ ||
+        own_shared_bytes_ > shared_limit_ - call.shared_bytes) {
+      refuse("a group may have " + std::to_string(shared_limit_) +
+             " bytes of shared memory at most, and the kernel itself declares " +
+             std::to_string(own_shared_bytes_));
+    }
+  }
+
   Function function_;
   std::mutex mutex_;
   Owned<cl_kernel> trial_;
-  cl_ulong shared_limit_;
+  cl_ulong shared_limit_, own_shared_bytes_;
+  Sizes required_group_;  ///< Zeros if the kernel requires none.
+  cl_ulong global_limit_;
   std::vector<cl_kernel_arg_address_qualifier> spaces_;
 };
 
@@ -145,7 +173,7 @@ void OpenCLContext::function_check(bp_function function, const bp_function_call&
 
 void OpenCLContext::function_launch(bp_queue queue, bp_function function,
                                     const bp_function_call& call) {
-  reinterpret_cast<HostFunction*>(function)->launch(Queue::of(queue).get(), call);
+  reinterpret_cast<HostFunction*>(function)->launch(Queue::of(queue), call);
 }
 
 }  // namespace backplane::opencl

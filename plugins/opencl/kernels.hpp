@@ -4,6 +4,7 @@
 #include <backplane/device_context.hpp>
 #include <backplane/sdk/kernel_setup.hpp>
 #include <backplane/sdk/loop.hpp>
+#include <bit>
 
 #include "devices.hpp"
 #include "queue.hpp"
@@ -25,13 +26,14 @@ struct Walk {
     for (std::size_t i = 0; i < loop.rank; ++i) {
       const auto& axis = loop.axes[loop.rank - 1 - i];
       sizes[i] = axis.size;
-      std::copy(axis.strides.begin(), axis.strides.end(), strides[i].begin());
+      for (std::size_t operand = 0; operand < N; ++operand)
+        strides[operand][i] = axis.strides[operand];
     }
   }
 
   cl_long count, rank;
   std::array<cl_long, max_rank> sizes{};
-  std::array<std::array<cl_long, 3>, max_rank> strides{};
+  std::array<std::array<cl_long, max_rank>, 3> strides{};
 };
 
 /// A dtype as the kernels take it.
@@ -41,20 +43,21 @@ inline cl_int code_of(DType dtype) { return static_cast<cl_int>(dtype); }
 class OwnFunction {
  public:
   OwnFunction(SharedDevice& device, Module module, const char* name)
-      : function_(device.modules.program(module), name) {
-    if (function_.group_limit() < group_size)
-      sdk::decline("the device cannot run " + std::to_string(group_size) + " work-items a group");
-  }
+      : function_(device.modules.program(module), name),
+        group_size_(std::bit_floor(
+            std::min({largest_group, function_.group_limit(), function_.axis_limits()[0]}))) {}
+
+  /// A power of two. It is the same for every launch: PoCL compiles a kernel anew for each size.
+  std::int64_t group_size() const { return static_cast<std::int64_t>(group_size_); }
 
   /// Runs at least `items` work-items. An `Address` is two arguments, the buffer and the offset.
   template <class... Values>
-  void operator()(const Queue& queue, std::int64_t items, const Values&... values) const {
+  void operator()(Queue& queue, std::int64_t items, const Values&... values) const {
     std::array<Argument, 2 * sizeof...(Values)> arguments{};
     Argument* end = arguments.data();
     (append(end, values), ...);
-    const std::size_t local = group_size;
-    const std::size_t global = (items + group_size - 1) / group_size * group_size;
-    function_.launch(queue.get(), {&global, 1}, {&local, 1}, {arguments.data(), end});
+    const std::size_t global = (items + group_size_ - 1) / group_size_ * group_size_;
+    function_.launch(queue, {&global, 1}, {&group_size_, 1}, {arguments.data(), end});
   }
 
  private:
@@ -68,6 +71,7 @@ class OwnFunction {
   }
 
   Function function_;
+  std::size_t group_size_;
 };
 
 }  // namespace backplane::opencl

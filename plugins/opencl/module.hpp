@@ -7,7 +7,7 @@
 #include <optional>
 #include <span>
 
-#include "api.hpp"
+#include "queue.hpp"
 
 namespace backplane::opencl {
 
@@ -39,34 +39,38 @@ class Function {
 
   /// The most work-items that a group may have.
   std::size_t group_limit() const { return group_limit_; }
+  /// And along each axis.
+  const std::array<std::size_t, 3>& axis_limits() const { return axis_limits_; }
   /// `global` counts work-items along each axis. With no `local`, the driver chooses the groups.
-  void launch(cl_command_queue queue, std::span<const std::size_t> global,
-              std::span<const std::size_t> local, std::span<const Argument> arguments) const;
+  void launch(Queue& queue, std::span<const std::size_t> global, std::span<const std::size_t> local,
+              std::span<const Argument> arguments) const;
 
  private:
   Owned<cl_kernel> kernel_;
   std::size_t group_limit_;
+  std::array<std::size_t, 3> axis_limits_{};
   mutable std::mutex mutex_;  ///< The arguments are part of the kernel's state until it is queued.
 };
 
 /// The files of kernels/.
 enum class Module { data, elementwise, reduction, rows };
 
-/// Of all the plugin's own kernels: PoCL compiles a kernel anew for each size.
-inline constexpr std::int64_t group_size = 64;
+/// The plugin's own kernels run in groups of this size, or the largest that the driver allows.
+inline constexpr std::size_t largest_group = 64;
 
 /// The embedded programs. Each is built on first use. Any thread may use it.
 class Modules {
  public:
   Modules(cl_context context, cl_device_id device) : context_(context), device_(device) {}
 
-  /// Declines on a device that cannot build it.
+  /// Declines on a device that cannot build it. The compiler is asked once.
   const Program& program(Module module);
 
  private:
   struct Slot {
     std::mutex mutex;
     std::optional<Program> program;
+    std::string failure;
   };
 
   cl_context context_;

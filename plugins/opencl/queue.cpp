@@ -4,16 +4,48 @@
 
 namespace backplane::opencl {
 
-Queue::Queue(cl_context context, Owned<cl_command_queue> queue)
-    : queue_(std::move(queue)),
+namespace {
+
+/// Above CL_COMPLETE while the command is under way, and below if it has failed.
+cl_int status_of(cl_event event) {
+  return BACKPLANE_CL_INFO(cl_int, clGetEventInfo, event, CL_EVENT_COMMAND_EXECUTION_STATUS);
+}
+
+}  // namespace
+
+void DriverReport::receive(const char* text, const void* /*data*/, std::size_t /*size*/,
+                           void* self) {
+  auto& report = *static_cast<DriverReport*>(self);
+  const std::lock_guard lock(report.mutex_);
+  report.text_ = text;
+}
+
+std::string DriverReport::text() const {
+  const std::lock_guard lock(mutex_);
+  return text_;
+}
+
+Queue::Queue(cl_context context, const DriverReport& report, Owned<cl_command_queue> queue)
+    : report_(report),
+      queue_(std::move(queue)),
       fault_(BACKPLANE_CL_MAKE(clCreateBuffer, context, CL_MEM_READ_WRITE, sizeof(sdk::Fault),
                                nullptr)) {}
+
+/// A driver may hold work back until it is flushed, however often its event is asked about.
+void Queue::start(Owned<cl_event> command) {
+  commands_.push_back(std::move(command));
+  BACKPLANE_CL(clFlush, get());
+  while (commands_.size() > 64 && status_of(commands_.front().get()) == CL_COMPLETE)
+    commands_.pop_front();
+}
 
 cl_mem Queue::fault_record() {
   if (!may_fault_) {
     const cl_long zero = 0;
-    BACKPLANE_CL(clEnqueueFillBuffer, get(), fault_.get(), &zero, sizeof(zero), 0,
-                 sizeof(sdk::Fault), 0, nullptr, nullptr);
+    submit([&](cl_command_queue queue, cl_event* event) {
+      BACKPLANE_CL(clEnqueueFillBuffer, queue, fault_.get(), &zero, sizeof(zero), 0,
+                   sizeof(sdk::Fault), 0, nullptr, event);
+    });
     may_fault_ = true;
   }
   return fault_.get();
@@ -34,16 +66,23 @@ void Fence::record(Queue& queue) {
   }
   BACKPLANE_CL(clEnqueueMarkerWithWaitList, queue.get(), 0, nullptr, &event);
   marker_.reset(event);
-  // A driver may hold work back until then, however often its event is asked about.
   BACKPLANE_CL(clFlush, queue.get());
   queue.may_fault_ = false;
+  report_ = &queue.report_;
+  commands_.swap(queue.commands_);
+  queue.commands_.clear();
 }
 
 bool Fence::has_passed() const {
-  const auto status =
-      BACKPLANE_CL_INFO(cl_int, clGetEventInfo, event(), CL_EVENT_COMMAND_EXECUTION_STATUS);
+  cl_int status = status_of(event());
   if (status > CL_COMPLETE) return false;
-  check(status, "queued OpenCL work");
+  for (const Owned<cl_event>& command : commands_)
+    status = std::min(status, status_of(command.get()));
+  if (status < CL_COMPLETE) {
+    const std::string said = report_->text();
+    throw Error(ErrorCode::device_lost, describe(status, "queued OpenCL work") +
+                                            (said.empty() ? "" : "; the driver said: " + said));
+  }
   sdk::check_fault(fault_);
   return true;
 }

@@ -6,12 +6,13 @@ namespace {
 
 /// As kernels/rows.cl has it.
 struct Rows {
-  Rows(const Layout& out, const Layout& x)
+  Rows(const OwnFunction& function, const Layout& out, const Layout& x)
       : walk(sdk::make_loop(sdk::Order::row_major, sdk::leading(x.shape), out.strides, x.strides)),
         length(x.shape.back()),
         out_stride(out.strides.back()),
         x_stride(x.strides.back()),
-        lanes(std::bit_ceil<std::uint64_t>(std::clamp<std::int64_t>(length / 32, 1, group_size))) {}
+        lanes(std::bit_ceil<std::uint64_t>(
+            std::clamp<std::int64_t>(length / 32, 1, function.group_size()))) {}
 
   std::int64_t items() const { return walk.count * lanes; }
 
@@ -24,7 +25,7 @@ class SoftmaxKernel final : public Kernel {
  public:
   SoftmaxKernel(SharedDevice& device, sdk::Op& op)
       : function_(device, Module::rows, "softmax"),
-        rows_(op.output(), op.input()),
+        rows_(function_, op.output(), op.input()),
         is_log_(op.id() == OpId::log_softmax ? 1 : 0) {}
 
   void launch(bp_queue queue, const bp_launch& launch) override {
@@ -41,7 +42,7 @@ class LayerNormKernel final : public Kernel {
  public:
   LayerNormKernel(SharedDevice& device, sdk::Op& op)
       : function_(device, Module::rows, "layer_norm"),
-        rows_(op.output(), op.input()),
+        rows_(function_, op.output(), op.input()),
         weight_stride_(stride_of(op.optional_input(1))),
         bias_stride_(stride_of(op.optional_input(2))) {}
 
@@ -68,7 +69,7 @@ class CrossEntropyKernel final : public Kernel {
   CrossEntropyKernel(SharedDevice& device, sdk::Op& op)
       : function_(device, Module::rows, "cross_entropy"),
         has_gradient_(op.optional_output(1) != nullptr ? 1 : 0),
-        rows_(has_gradient_ != 0 ? op.output(1) : op.input(0), op.input(0)),
+        rows_(function_, has_gradient_ != 0 ? op.output(1) : op.input(0), op.input(0)),
         loss_stride_(op.output(0).strides[0]),
         label_stride_(op.input(1).strides[0]),
         label_dtype_(op.input(1).dtype) {}

@@ -1,8 +1,6 @@
 // What comes before each of the other files. Kernels branch on their arguments, the same way in
 // every work-item, so that there are few of them for the driver to compile.
 
-#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) void
-
 // An operand arrives as a buffer and an offset in bytes.
 #define OPERAND(name) global uchar *name##_buffer, ulong name##_offset
 #define START(type, name) ((global type*)(name##_buffer + name##_offset))
@@ -21,30 +19,57 @@ typedef struct {
   Report index, label;
 } Fault;
 
-// Nested loops over up to three operands, innermost first. Strides are in elements.
+// Nested loops over up to three operands, innermost first. Strides are in elements. No array has
+// two dimensions, because Mesa 22.3 gets the size of such an argument wrong.
 typedef struct {
   long count, rank;
   long sizes[8];
-  long strides[8][3];
+  long first[8], second[8], third[8];
 } Walk;
 
 typedef struct {
   long first, second, third;
 } Offsets;
 
+// Every index is a constant. With any other, AMD's compiler copies the walk for each work-item.
+#define WALK_AXIS(axis)                     \
+  if (axis + 1 >= walk->rank) {             \
+    WALK_BY(axis, position);                \
+    return at;                              \
+  }                                         \
+  outer = position / walk->sizes[axis];     \
+  position -= outer * walk->sizes[axis];    \
+  WALK_BY(axis, position);                  \
+  position = outer
+#define WALK_BY(axis, index)                \
+  at.first += index * walk->first[axis];    \
+  at.second += index * walk->second[axis];  \
+  at.third += index * walk->third[axis]
+
 Offsets offsets_at(const Walk* walk, long position) {
   Offsets at = {0, 0, 0};
-  for (int axis = 0; axis < walk->rank; ++axis) {
-    long index = position;
-    if (axis + 1 < walk->rank) {
-      position /= walk->sizes[axis];
-      index -= position * walk->sizes[axis];
-    }
-    at.first += index * walk->strides[axis][0];
-    at.second += index * walk->strides[axis][1];
-    at.third += index * walk->strides[axis][2];
-  }
+  long outer;
+  WALK_AXIS(0);
+  WALK_AXIS(1);
+  WALK_AXIS(2);
+  WALK_AXIS(3);
+  WALK_AXIS(4);
+  WALK_AXIS(5);
+  WALK_AXIS(6);
+  WALK_BY(7, position);
   return at;
+}
+
+// A sum that carries its rounding error along (Kahan). A plain one stops growing at 2^24 terms.
+typedef struct {
+  float value, error;
+} Sum;
+
+void add_to(Sum* sum, float term) {
+  const float corrected = term - sum->error;
+  const float next = sum->value + corrected;
+  sum->error = isfinite(next) ? next - sum->value - corrected : 0;
+  sum->value = next;
 }
 
 // Of a vector of i32 or i64.

@@ -86,21 +86,21 @@ ulong cast(ulong bits, int from, int to) {
   return to == BOOL ? whole != 0 : as_ulong(whole);
 }
 
-KERNEL fill(Walk walk, OPERAND(out), int dtype, ulong bits) {
+kernel void fill(Walk walk, OPERAND(out), int dtype, ulong bits) {
   const long position = get_global_id(0);
   if (position < walk.count)
     store(START(uchar, out), dtype, offsets_at(&walk, position).first, bits);
 }
 
-KERNEL copy(Walk walk, OPERAND(out), int to, OPERAND(x), int from) {
+kernel void copy(Walk walk, OPERAND(out), int to, OPERAND(x), int from) {
   const long position = get_global_id(0);
   if (position >= walk.count) return;
   const Offsets at = offsets_at(&walk, position);
   store(START(uchar, out), to, at.first, cast(load(START(uchar, x), from, at.second), from, to));
 }
 
-KERNEL gather(Walk walk, OPERAND(out), OPERAND(x), int dtype, long rows, long row_stride,
-              OPERAND(indices), int index_dtype, global Fault* fault) {
+kernel void gather(Walk walk, OPERAND(out), OPERAND(x), int dtype, long rows, long row_stride,
+                   OPERAND(indices), int index_dtype, global Fault* fault) {
   const long position = get_global_id(0);
   if (position >= walk.count) return;
   const Offsets at = offsets_at(&walk, position);
@@ -134,8 +134,8 @@ double fraction(uint4 block, int size, int i) {
                    : (upsample(words[2 * i], words[2 * i + 1]) >> 11) * 0x1p-53;
 }
 
-KERNEL random_uniform(Walk walk, OPERAND(out), int dtype, int size, double low, double high,
-                      ulong seed, ulong counter) {
+kernel void random_uniform(Walk walk, OPERAND(out), int dtype, int size, double low, double high,
+                           ulong seed, ulong counter) {
   const long start = get_global_id(0) * size;
   const uint4 block = random_block(seed, counter + get_global_id(0));
   for (int i = 0; i < size && start + i < walk.count; ++i) {
@@ -147,8 +147,8 @@ KERNEL random_uniform(Walk walk, OPERAND(out), int dtype, int size, double low, 
   }
 }
 
-KERNEL random_normal(Walk walk, OPERAND(out), int dtype, int size, double mean, double stddev,
-                     ulong seed, ulong counter) {
+kernel void random_normal(Walk walk, OPERAND(out), int dtype, int size, double mean, double stddev,
+                          ulong seed, ulong counter) {
   const long start = get_global_id(0) * size;
   const uint4 block = random_block(seed, counter + get_global_id(0));
   for (int i = 0; i < size && start + i < walk.count; ++i) {

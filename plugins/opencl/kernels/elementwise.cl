@@ -34,8 +34,8 @@ float apply_unary(int unary, float x) {
   }
 }
 
-KERNEL map(Walk walk, OPERAND(out), OPERAND(a), OPERAND(b), int binary, int unary, float alpha,
-           float beta) {
+kernel void map(Walk walk, OPERAND(out), OPERAND(a), OPERAND(b), int binary, int unary, float alpha,
+                float beta) {
   const long position = get_global_id(0);
   if (position >= walk.count) return;
   const Offsets at = offsets_at(&walk, position);

@@ -20,12 +20,12 @@ Partial combine(int kind, Partial a, Partial b) {
 
 // `parts` work-items share each output, and write partials unless there is one. They read the
 // input, or with `parts_in` that many partials for each output. `kept` has the input first.
-KERNEL reduce(Walk kept, Walk reduced, int kind, OPERAND(to), long parts, OPERAND(from),
-              long parts_in) {
+kernel void reduce(Walk kept, Walk reduced, int kind, OPERAND(to), long parts, OPERAND(from),
+                   long parts_in) {
   const long item = get_global_id(0);
   if (item >= kept.count * parts) return;
   // Neighbouring work-items read neighbouring memory.
-  const bool by_columns = parts_in == 0 && kept.strides[0][0] < reduced.strides[0][0];
+  const bool by_columns = parts_in == 0 && kept.first[0] < reduced.first[0];
   const long output = by_columns ? item % kept.count : item / parts;
   const long part = by_columns ? item / kept.count : item % parts;
   const Offsets at = offsets_at(&kept, output);
@@ -34,6 +34,11 @@ KERNEL reduce(Walk kept, Walk reduced, int kind, OPERAND(to), long parts, OPERAN
   if (parts_in > 0) {
     for (long i = part; i < parts_in; i += parts)
       total = combine(kind, total, START(Partial, from)[output * parts_in + i]);
+  } else if (kind <= MEAN) {
+    Sum sum = {0, 0};
+    for (long i = part; i < reduced.count; i += parts)
+      add_to(&sum, START(float, from)[at.first + offsets_at(&reduced, i).first]);
+    total.value = sum.value;
   } else {
     for (long i = part; i < reduced.count; i += parts) {
       const float x = START(float, from)[at.first + offsets_at(&reduced, i).first];

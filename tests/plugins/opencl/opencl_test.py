@@ -1,8 +1,9 @@
-"""The OpenCL plugin, on PoCL alone. PoCL keeps its compiled kernels in its usual cache."""
+"""The OpenCL plugin, on PoCL and Oclgrind. PoCL keeps its compiled kernels in its usual cache."""
 
 import itertools
 import json
 import os
+import re
 import shutil
 import unittest
 from pathlib import Path
@@ -12,6 +13,7 @@ from programs import BUILD, CLIPPED, SOURCE, ProgramTest
 CLI = BUILD / "bin/backplane"
 SANITIZERS = os.environ.get("BACKPLANE_SANITIZE", "")
 POCL = Path("/etc/OpenCL/vendors/pocl.icd")
+OCLGRIND = "/usr/lib/oclgrind/liboclgrind-rt-icd.so"
 
 
 class OpenCLTest(ProgramTest):
@@ -92,17 +94,23 @@ class OpenCLTest(ProgramTest):
         self.assertIn("no OpenCL driver is installed", backend["reason"])
         self.assertIn(str(self.drivers), backend["reason"])
 
-    def test_a_failed_build_gives_the_compilers_log(self):
+    def test_a_driver_that_does_not_load_is_named_with_the_cause(self):
+        self.write("drivers/pocl.icd", "libvanished_driver.so\n")
+        backend = self.backend()
+        self.assertEqual(backend["status"], "unavailable")
+        self.assertRegex(backend["reason"], "pocl.icd does not load: libvanished_driver.so: cannot")
+
+    def test_a_failed_build_is_tried_once_and_its_ops_fall_back_with_the_log(self):
         result = self.run_program(
             *(BUILD / "bin/backplane-fashion", "--data", self.write_dataset()),
             *("--model", "mlp", "--device", "opencl"),
-            status=1,
             OCL_ICD_VENDORS=self.drivers,
             POCL_EXTRA_BUILD_FLAGS="-DReport=1",
+            LSAN_OPTIONS="detect_leaks=0",
         )
-        self.assertRegex(
-            result.stderr, r"(?s)CL_BUILD_PROGRAM_FAILURE \(-11\).*common\.cl:\d+.*expected"
-        )
+        self.assertRegex(result.stderr, r"(?s)CL_BUILD_PROGRAM_FAILURE \(-11\).*common\.cl:\d+")
+        # PoCL's compiler prints this for each build, and the plugin has four programs.
+        self.assertIn(len(re.findall(r"errors? generated", result.stderr)), range(1, 5))
 
     def build(self, source, prefix):
         self.run_program(
@@ -126,6 +134,9 @@ class OpenCLTest(ProgramTest):
         plugin = {"BACKPLANE_PLUGIN_PATH": self.folder / "plugin"}
 
         for scene, expected in (
+            ("failure", "^lost: .*queued OpenCL work failed"),
+            ("oblong", "^0 wrong, 1 scratch\n$"),
+            ("limit", "^0 wrong, 0 scratch\n$"),
             ("share", "^1 4 9\n1 16 81\n$"),
             ("wrong", "8 bytes, and not 9\n.*out of order\n(.*another OpenCL context.*\n){2}$"),
             ("gate", "^pending 9\n$"),
@@ -135,6 +146,29 @@ class OpenCLTest(ProgramTest):
         ):
             with self.subTest(scene):
                 self.assertRegex(self.output_of("outside/host", scene, **plugin), expected)
+
+        rows = "^{0} 8192\n{0} 16384\n{0} 0.000244141\n$"
+        embedded = self.folder / "outside/libembedded_claim.so"
+        for scene, variables, expected in (
+            ("largest", {"POCL_MEMORY_LIMIT": 1}, "^0 missing\n$"),
+            ("rows", {"POCL_MAX_WORK_GROUP_SIZE": 16}, rows.format("native")),
+            ("rows", {"LD_PRELOAD": embedded}, rows.format(".*no 64-bit integers.*")),
+        ):
+            with self.subTest(scene, **variables):
+                output = self.output_of("outside/host", scene, **plugin, **variables)
+                self.assertRegex(output, expected)
+
+        # It starts work only at a flush, aligns little, and reports any wrong access of a kernel.
+        oclgrind = self.write("oclgrind/oclgrind.icd", OCLGRIND).parent
+        for scene, expected in (
+            ("start", "^5 at 0\n$"),
+            ("rows", rows.format("native")),
+            ("groups", "reqd_work_group_size is 8.*\n.*itself declares 8192\n$"),
+        ):
+            with self.subTest(scene, driver="Oclgrind"):
+                result = self.run_program("outside/host", scene, OCL_ICD_VENDORS=oclgrind, **plugin)
+                self.assertRegex(result.stdout, expected)
+                self.assertEqual(result.stderr, "")
 
         with self.subTest("one failing platform does not hide another"):
             self.write("drivers/failing.icd", f"{self.folder}/outside/libfailing_driver.so\n")

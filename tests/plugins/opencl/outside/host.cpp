@@ -1,13 +1,16 @@
 // Runs the scene that its argument names, and prints what it sees.
 #include <backplane/opencl_abi.h>
+#include <clblast.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <backplane/backplane.hpp>
 #include <cmath>
 #include <iostream>
 #include <map>
+#include <thread>
 
 namespace bp = backplane;
 
@@ -74,6 +77,74 @@ void queue_behind_a_gate(const bp::Device& device) {
   std::cout << *reinterpret_cast<const float*>(result.data()) << '\n';
 }
 
+/// The host's own command fails, and takes those behind it along.
+void fail_a_command(const bp::Device& device) {
+  const bp::Stream stream = device.stream();
+  const bp::Buffer buffer = stream.allocate(4);
+  cl_event gate = clCreateUserEvent(opencl_of(device).context, nullptr);
+  cl_event kept = nullptr;  // PoCL 3.1 aborts if a command fails whose event nobody holds.
+  clEnqueueBarrierWithWaitList(opencl_of(device).queue(stream.native_queue()), 1, &gate, &kept);
+  stream.memset(buffer, 1);
+  clSetUserEventStatus(gate, CL_OUT_OF_RESOURCES);
+  try {
+    stream.synchronize();
+  } catch (const bp::Error& error) {
+    std::cout << (error.code() == bp::ErrorCode::device_lost ? "lost: " : "") << error.what();
+  }
+}
+
+/// Nothing here waits, which is the only other thing that makes some drivers start.
+void watch_work_start(const bp::Device& device) {
+  const bp::Stream stream = device.stream();
+  const bp::Buffer buffer = stream.allocate(1);
+  const bp::HostBuffer seen = device.allocate_host(1);
+  volatile auto* byte = reinterpret_cast<volatile std::uint8_t*>(seen.data());
+  *byte = 0;
+  stream.memset(buffer, 5);
+  stream.download(seen, buffer);
+  for (int i = 0; i < 10000 && *byte == 0; ++i)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  std::cout << int{*byte} << " at " << reinterpret_cast<std::uintptr_t>(seen.data()) % 64 << '\n';
+}
+
+void launch_wrong_groups(const bp::Device& device) {
+  const bp::Module module = device.load_module(bp::CodeFormat::opencl_source, R"(
+    kernel __attribute__((reqd_work_group_size(8, 1, 1))) void eight() {}
+    kernel void roomy(global float* x, ulong at, local float* given) {
+      local float own[2048];
+      own[get_local_id(0)] = given[0];
+      barrier(CLK_LOCAL_MEM_FENCE);
+      *x = own[at];
+    })");
+  cl_ulong room = 0;
+  clGetDeviceInfo(opencl_of(device).device, CL_DEVICE_LOCAL_MEM_SIZE, sizeof(room), &room, nullptr);
+  const bp::Stream stream = device.stream();
+  print_error([&] { stream.launch(module.function("eight"), {.threads = {4, 1, 1}}, {}); });
+  print_error([&] {
+    stream.launch(module.function("roomy"), {.shared_bytes = room},
+                  {bp::writes(stream.allocate(4))});
+  });
+}
+
+/// Prints how each op ran, and the last of its results.
+void run_rows(const bp::Device& device) {
+  const bp::Stream stream = device.stream();
+  const bp::Tensor x = stream.empty({3, 4096});
+  const bp::Tensor sums = stream.empty({3, 1});
+  const bp::Tensor products = stream.empty({3, 3});
+  const auto run = [&](const bp::Tensor& out, const auto& op) {
+    bp::ops::Query query(device);
+    op(query);
+    op(stream);
+    std::cout << (query.route == bp::ops::Route::native ? "native" : query.reason) << ' '
+              << stream.download<float>(out).back() << '\n';
+  };
+  stream.upload(x, std::vector<float>(x.count(), 2));
+  run(sums, [&](auto& on) { bp::ops::sum(on, sums, x, {.axes = {1}}); });
+  run(products, [&](auto& on) { bp::ops::matmul(on, products, x, x.transpose()); });
+  run(x, [&](auto& on) { bp::ops::softmax(on, x, x); });
+}
+
 /// At this size CLBlast pads the matrices in scratch memory.
 void multiply_large_matrices(const bp::Device& device) {
   constexpr int size = 901;
@@ -96,6 +167,43 @@ void multiply_large_matrices(const bp::Device& device) {
     wrong += std::abs(c[at] - sum) < 1e-3 ? 0 : 1;
   }
   std::cout << wrong << " wrong, " << scratch << " scratch\n";
+}
+
+/// CLBlast's own tuning for NVIDIA's Turing has such a tile.
+void multiply_with_an_oblong_tile(const bp::Device& device) {
+  clblast::OverrideParameters(opencl_of(device).device, "Xgemm", clblast::Precision::kSingle,
+                              {{"GEMMK", 1},
+                               {"KREG", 4},
+                               {"KWG", 1},
+                               {"KWI", 1},
+                               {"MDIMA", 4},
+                               {"MDIMC", 4},
+                               {"MWG", 64},
+                               {"NDIMB", 8},
+                               {"NDIMC", 8},
+                               {"NWG", 32},
+                               {"SA", 0},
+                               {"SB", 0},
+                               {"STRM", 0},
+                               {"STRN", 0},
+                               {"VWM", 4},
+                               {"VWN", 4}});
+  multiply_large_matrices(device);
+}
+
+void multiply_under_a_limit(const bp::Device& /*device*/) {
+  multiply_large_matrices(bp::open({.backend = "opencl", .memory_limit = 16 << 20}));
+}
+
+/// The result just fits an allocation, and its padded copy does not.
+void multiply_into_the_largest_buffer(const bp::Device& device) {
+  const auto size = static_cast<std::int64_t>(std::sqrt(device.info().max_allocation / 4)) - 1;
+  const bp::Stream stream = device.stream();
+  const bp::Tensor x = stream.empty({size, 16});
+  const bp::Tensor out = stream.empty({size, size});
+  bp::ops::fill(stream, x, 1);
+  bp::ops::matmul(stream, out, x, x.transpose());
+  std::cout << std::ranges::count(stream.download<float>(out), 16) - size * size << " missing\n";
 }
 
 void run_out_of_memory(const bp::Device& device) {
@@ -128,8 +236,18 @@ void open_after_fork(const bp::Device& /*device*/) {
 
 int main(int /*count*/, char** arguments) {
   const std::map<std::string, void (*)(const bp::Device&)> scenes{
-      {"share", share_handles},      {"wrong", wrap_wrong_handles},
-      {"gate", queue_behind_a_gate}, {"large", multiply_large_matrices},
-      {"full", run_out_of_memory},   {"fork", open_after_fork}};
+      {"share", share_handles},
+      {"wrong", wrap_wrong_handles},
+      {"gate", queue_behind_a_gate},
+      {"large", multiply_large_matrices},
+      {"full", run_out_of_memory},
+      {"fork", open_after_fork},
+      {"failure", fail_a_command},
+      {"start", watch_work_start},
+      {"groups", launch_wrong_groups},
+      {"rows", run_rows},
+      {"oblong", multiply_with_an_oblong_tile},
+      {"limit", multiply_under_a_limit},
+      {"largest", multiply_into_the_largest_buffer}};
   scenes.at(arguments[1])(bp::open("opencl"));
 }
