@@ -127,13 +127,17 @@ HWY_INLINE V logistic(D d, V x) {
   return hn::Div(one, hn::MulAdd(factor, power, one));
 }
 
+/// Beyond this, x times the normal distribution's tail is 0 in f32.
+inline constexpr double tail_end = 14.7;
+
 /// The normal distribution's tail beyond |x| is `factor` * exp(`exponent`), by a Chebyshev fit of
 /// erfc whose relative error is below 1.2e-7 (Press et al., Numerical Recipes, section 6.2).
 template <class D, class V>
 HWY_INLINE void normal_tail(D d, V x, V& factor, V& exponent) {
   const V one = constant(d, x, 1);
   const V half = constant(d, x, 0.5);
-  const V t = hn::Div(one, hn::MulAdd(hn::Abs(x), constant(d, x, 0.35355339059327376), one));
+  const V size = hn::Min(hn::Abs(x), constant(d, x, tail_end));
+  const V t = hn::Div(one, hn::MulAdd(size, constant(d, x, 0.35355339059327376), one));
   const V square = hn::Mul(t, t);
   V even = constant(d, x, -0.82215223);
   V odd = constant(d, x, 0.17087277);
@@ -142,8 +146,7 @@ HWY_INLINE void normal_tail(D d, V x, V& factor, V& exponent) {
   for (const double coefficient : {1.48851587, 0.27886807, 0.09678418, 1.00002368})
     odd = hn::MulAdd(odd, square, constant(d, x, coefficient));
   factor = hn::Mul(half, t);
-  exponent =
-      hn::Max(hn::NegMulAdd(hn::Mul(half, x), x, hn::MulAdd(odd, t, even)), constant(d, x, -110));
+  exponent = hn::NegMulAdd(hn::Mul(half, size), size, hn::MulAdd(odd, t, even));
 }
 
 /// Below this exponent, the tail may be subnormal.
@@ -159,8 +162,11 @@ HWY_INLINE V gelu_from_tail(D d, V x, V factor, V exponent) {
   };
   const auto is_far = hn::Lt(exponent, constant(d, x, far_tail));
   if (!MayBeFar || hn::AllFalse(d, is_far)) return from(hn::Mul(scaled_tail, power));
-  return hn::IfThenElse(hn::And(is_far, is_negative),
-                        scale_without_underflow(d, hn::Mul(x, scaled_tail), power),
+  const V bounded = hn::Max(x, constant(d, x, -tail_end));
+  // As in PyTorch, minus infinity gives NaN.
+  const V far = hn::Or(scale_without_underflow(d, hn::Mul(bounded, scaled_tail), power),
+                       hn::Mul(x, hn::Zero(d)));
+  return hn::IfThenElse(hn::And(is_far, is_negative), far,
                         from(hn::Mul(scaled_tail, hn::IfThenZeroElse(is_far, power))));
 }
 
