@@ -60,7 +60,7 @@ if(NOT BACKPLANE_SANITIZE)
   endif()
 endif()
 
-add_library(toy_backend STATIC support/toy_backend.cpp)
+add_library(toy_backend STATIC support/threaded_backend.cpp support/toy_backend.cpp)
 set_target_properties(toy_backend PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(toy_backend PUBLIC support)
 target_link_libraries(toy_backend PUBLIC Backplane::sdk)
@@ -70,6 +70,7 @@ add_subdirectory(support/plugins)
 add_test_program(backplane_tests
   framework/config_test.cpp
   framework/graph_test.cpp
+  framework/host_settings_test.cpp
   framework/lifetime_test.cpp
   framework/loading_test.cpp
   framework/memory_test.cpp
@@ -83,6 +84,8 @@ add_test_program(backplane_tests
   framework/tracer_test.cpp
   framework/validator_test.cpp
   plugins/cpu/cpu_test.cpp
+  plugins/cpu/edge_test.cpp
+  plugins/cpu/sharing_test.cpp
   sdk/conformance_test.cpp
   sdk/op_test.cpp
   ${PROJECT_SOURCE_DIR}/plugins/cpu/system.cpp)
@@ -100,11 +103,21 @@ foreach(backend Cpu Minimal Toy OneQueue)
 endforeach()
 
 find_package(ZLIB REQUIRED)
-add_test_program(fault_tests framework/fault_test.cpp framework/limits_test.cpp framework/saboteur.cpp)
+add_test_program(fault_tests framework/exit_test.cpp framework/fault_test.cpp
+  framework/limits_test.cpp framework/saboteur.cpp framework/shortage_test.cpp)
 target_compile_definitions(fault_tests PRIVATE BACKPLANE_TEST_PLUGIN_DIR="${BACKPLANE_TEST_PLUGIN_DIR}")
 target_link_libraries(fault_tests PRIVATE toy_backend backplane_fashion_model ZLIB::ZLIB)
-add_dependencies(fault_tests backplane_flawed)
+add_dependencies(fault_tests backplane_flawed backplane_toy)
 discover_tests(fault_tests)
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+add_library(tbb_claim MODULE plugins/cpu/tbb_claim.cpp)
+target_include_directories(tbb_claim SYSTEM PRIVATE $<TARGET_PROPERTY:backplane_cpu,INCLUDE_DIRECTORIES>)
+add_test_program(openmp_tests plugins/cpu/openmp_test.cpp)
+target_compile_definitions(openmp_tests PRIVATE BACKPLANE_TBB_CLAIM="$<TARGET_FILE:tbb_claim>")
+target_link_libraries(openmp_tests PRIVATE OpenMP::OpenMP_CXX)
+add_dependencies(openmp_tests tbb_claim)
+discover_tests(openmp_tests)
 
 # A sanitizer holds freed memory back, so under one nothing would be flat.
 if(NOT BACKPLANE_SANITIZE)
@@ -128,6 +141,7 @@ if(NOT BACKPLANE_SANITIZE)
     UNITY_BUILD ${BACKPLANE_UNITY_BUILD} UNITY_BUILD_UNIQUE_ID LLVMFuzzerTestOneInput)
 endif()
 
+add_subdirectory(stress)
 add_subdirectory(sweep)
 add_subdirectory(benchmarks/peers)
 # tests/benchmarks/run.sh builds and runs it.

@@ -163,6 +163,19 @@ std::string gzipped(const TempFolder& folder, const std::string& bytes) {
   return {std::istreambuf_iterator<char>(packed), {}};
 }
 
+TEST(Limits, GraphsInsideGraphs) {
+  in_a_bounded_child([](const TempFolder&) {
+    const Stream stream = open("cpu").stream();
+    const Tensor x = upload(stream, {1});
+    Graph graph = stream.record_graph([&] { ops::add(stream, x, x, x); });
+    require_refusal("1,024 levels", [&] {
+      for (int i = 0; i < 100000; ++i) graph = stream.record_graph([&] { graph.replay(); });
+    });
+    graph.replay();
+    if (stream.download<float>(x).at(0) != 2) _exit(1);
+  });
+}
+
 TEST(Limits, ADataFileThatClaimsOrHoldsGigabytes) {
   in_a_bounded_child([](const TempFolder& folder) {
     const std::string bomb = repeated(gzipped(folder, std::string(1 << 20, '\0')), 4096);

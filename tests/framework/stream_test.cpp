@@ -163,6 +163,21 @@ TEST(Streams, ADownloadDeliversOrThrowsWhoeverElseTakesTheFailure) {
   EXPECT_EQ(silent, 0);
 }
 
+TEST(Streams, EachThreadWhoseCommandWasDroppedHearsOfItOnce) {
+  for (const Device& device : {open("cpu"), open_toy()}) {
+    const Stream stream = device.stream(1);
+    const Tensor x = upload(stream, {1});
+    Gate gate(stream);
+    stream.enqueue([] { throw std::runtime_error("another's fault"); });
+    ops::add(stream, x, x, x);
+    gate.open();
+    run_on_threads(1, [&](int) { EXPECT_ERROR(stream.synchronize(), failed, "another's fault"); });
+    run_on_threads(1, [&](int) { EXPECT_NO_THROW(stream.synchronize()); });
+    EXPECT_ERROR(stream.download<float>(x), failed, "another's fault");
+    EXPECT_THAT(stream.download<float>(x), ElementsAre(1));
+  }
+}
+
 TEST(Streams, ABlockedStreamHoldsUpNoOthersUploadOrArena) {
   for (const Device& device : {open("cpu"), open_toy("backend.toy.splits = true")}) {
     const Stream blocked = device.stream(0);

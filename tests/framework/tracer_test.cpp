@@ -107,6 +107,20 @@ TEST_F(Trace, CommandsOfThreadsThatShareAStreamDoNotOverlap) {
     ASSERT_LE(end(slices[i - 1]), start(slices[i]) + 0.01);
 }
 
+TEST_F(Trace, RangesThatCrossAreAsyncEventsWhichPerfettoKeeps) {
+  {
+    const Stream stream = registry().open("cpu").stream(1);
+    std::optional<TraceRange> first(std::in_place, stream, "first");
+    const TraceRange second(stream, "second");
+    first.reset();
+  }
+  for (const char* name : {"first", "second"}) {
+    EXPECT_THAT(events({{"ph", "X"}, {"name", name}}), IsEmpty());
+    EXPECT_GE(slice(name)["dur"], 0);
+  }
+  EXPECT_LE(end(slice("first")), end(slice("second")) + 0.01);
+}
+
 TEST_F(Trace, NamesStayText) {
   const Device device = registry().open("cpu");
   const std::string name = "\"}, {\\\n\x1b</script>\xc3\xa9";

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import select
+import shutil
 import subprocess
 from xml.etree import ElementTree
 
@@ -226,6 +227,11 @@ class CheckTest(ProgramTest):
                 NO_COLOR=refusal,
             )
             self.assertRegex(os.read(reader, 64), b"^FAILED" if refusal else rb"^\x1b\[31mFAILED")
+
+    def test_a_plugin_under_a_name_that_hosts_refuse_does_not_pass(self):
+        misnamed = shutil.copy(TOY, self.folder / "libbackplane_acme.so")
+        result = self.run_program(CLI, "check", misnamed, status=1)
+        self.assertIn("name the file libbackplane_toy.so", result.stderr)
 
     def test_no_device_is_status_1_and_bad_usage_2(self):
         report = json.loads(self.run_program(CLI, "check", "nope", "--json", status=1).stdout)

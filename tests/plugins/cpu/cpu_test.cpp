@@ -83,6 +83,8 @@ TEST(CpuSystem, MemoryRespectsAContainersLimit) {
   machine.write("cg/pod/memory.stat", "active_file 9\ninactive_file 100\n");
   EXPECT_EQ(machine.system().memory().total, 1000);
   EXPECT_EQ(machine.system().memory().free, 400);
+  machine.write("cg/pod/box/memory.high", "900\n");
+  EXPECT_EQ(machine.system().memory().total, 900);
   const FakeMachine old(1);
   old.write("mem/memory.limit_in_bytes", "2000\n");
   old.write("mem/memory.usage_in_bytes", "500\n");
