@@ -1,6 +1,8 @@
 """DLPack's stream handshake on CUDA: with PyTorch on a GPU, and else on the stand-in, which runs a
 stream's work only when something waits for it."""
 
+import ctypes
+
 import backplane
 import numpy as np
 import pytest
@@ -41,6 +43,35 @@ def test_without_the_handshake_the_stand_in_shows_the_race(open_device):
     x = producer.empty(8)
     ops.fill(producer, x, 123)
     assert not (consumer.download(consumer.from_dlpack(Offered(x, stream=-1))) == 123).any()
+
+
+def test_the_arrays_gpu_is_current_while_it_exports(built):
+    if torch.cuda.is_available():
+        pytest.skip("it takes the stand-in's second GPU")
+    runtime = ctypes.CDLL(next(built("tests/cuda_standin").glob("libcudart.so.*")))
+    settings = f'backend.cuda.library_path = "{built("tests/cuda_standin")}"'
+    gpu = backplane.open("cuda:1", config=backplane.Config.parse(settings)).stream()
+    current = ctypes.c_int(-1)
+
+    class Watcher(Offered):
+        def __dlpack__(self, **arguments):
+            assert runtime.cudaGetDevice(ctypes.byref(current)) == 0
+            return super().__dlpack__(**arguments)
+
+    gpu.from_dlpack(Watcher(gpu.empty(2)))
+    assert current.value == 1
+
+
+def test_nvidias_wheels_are_found_in_an_environment_that_is_not_activated(script, built, tmp_path):
+    if torch.cuda.is_available():
+        pytest.skip("the stand-in plays the wheels")
+    (tmp_path / "site/nvidia/cuda_runtime").mkdir(parents=True)
+    (tmp_path / "site/nvidia/cuda_runtime/lib").symlink_to(built("tests/cuda_standin"))
+    code = f"""
+        import sys
+        sys.path.insert(0, {str(tmp_path / "site")!r})
+        print(bp.open("cuda").info.name)"""
+    assert script(code).stdout == "SIMULATED GPU 0\n"
 
 
 def test_wrong_streams_and_devices_are_refused(open_device, stream):

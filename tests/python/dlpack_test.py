@@ -1,5 +1,6 @@
 """Sharing memory with NumPy and PyTorch on the host."""
 
+import ctypes
 import threading
 import weakref
 
@@ -111,6 +112,55 @@ def test_what_cannot_be_shared_is_refused(stream, open_device):
     with pytest.raises(TypeError, match="stream.download"):
         np.asarray(x)
     assert np.from_dlpack(x, device="cpu").tolist() == [1, 2]
+
+
+def field(capsule, kind, offset):
+    """A field of the DLManagedTensorVersioned in a capsule."""
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    return kind.from_address(pointer(capsule, b"dltensor_versioned") + offset)
+
+
+@pytest.mark.parametrize(
+    ("offset", "words"), [(0, "DLPack 2, and not 1"), (40, r"claims .*\(1, 0\).* has .*\(2, 0\)")]
+)
+def test_a_capsule_of_another_version_or_device_is_refused(stream, offset, words):
+    class Producer:
+        def __dlpack__(self, **arguments):
+            capsule = np.ones(3).__dlpack__(**arguments)
+            field(capsule, ctypes.c_int32, offset).value = 2
+            return capsule
+
+        def __dlpack_device__(self):
+            return 1, 0
+
+    with pytest.raises(BufferError, match=words):
+        stream.from_dlpack(Producer())
+
+
+def test_a_copy_is_always_made_when_asked_for_and_is_marked(stream, open_device):
+    def is_copied(source, **arguments):
+        capsule = source.__dlpack__(max_version=(1, 0), **arguments)
+        return bool(field(capsule, ctypes.c_uint64, 24).value & 2)
+
+    pinned = stream.device.allocate_host((2, 3))
+    np.from_dlpack(pinned)[:] = 4
+    for source in (pinned, stream.from_dlpack(np.full((2, 3), 4.0))):
+        copy = np.from_dlpack(source, copy=True)
+        assert (copy == 4).all() and not np.shares_memory(copy, np.from_dlpack(source))
+        assert is_copied(source, copy=True) and not is_copied(source)
+        for handle in (-1, 0, 1):
+            with pytest.raises(ValueError, match="stream=None"):
+                source.__dlpack__(stream=handle)
+    assert is_copied(open_device("toy").stream().empty(2), dl_device=(1, 0))
+
+
+def test_more_than_eight_axes_are_refused(stream):
+    deep = np.ones((1,) * 9, np.float32)
+    for call in (lambda: stream.from_dlpack(deep), lambda: stream.empty(deep.shape)):
+        with pytest.raises(backplane.Error, match="8"):
+            call()
 
 
 def test_a_producer_from_before_dlpack_1_works(stream):

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from ._folders import install_prefix, plugin_folders
+from ._folders import announce_site_packages, install_prefix, plugin_folders
 
 
 def main() -> None:
@@ -14,6 +14,7 @@ def main() -> None:
     # Python ignores these, and a program that takes its place would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
+    announce_site_packages()
     os.execv(install_prefix() / "bin" / "backplane", ["backplane", *sys.argv[1:]])
 
 

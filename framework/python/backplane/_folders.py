@@ -1,6 +1,7 @@
-"""Where this package's own files are, and the plugins of vendors' wheels."""
+"""Where this package's own files are, and the plugins and libraries of vendors' wheels."""
 
 import os
+import sys
 import warnings
 from importlib import metadata, util
 from pathlib import Path
@@ -11,6 +12,16 @@ GROUP = "backplane.plugins"
 def install_prefix() -> Path:
     """The folder that has Backplane's bin/, include/ and lib/, for CMAKE_PREFIX_PATH."""
     return Path(__file__).resolve().parent
+
+
+def announce_site_packages() -> None:
+    """Tells the CUDA plugin where this Python has NVIDIA's wheels, activated or not."""
+    name = "BACKPLANE_SITE_PACKAGES"
+    ours = [site for site in sys.path if os.path.isabs(site) and os.path.isdir(f"{site}/nvidia")]
+    given = os.environ.get(name, "")
+    value = os.pathsep.join(filter(None, dict.fromkeys([*ours, *given.split(os.pathsep)])))
+    if value != given:
+        os.environ[name] = value
 
 
 def _folders_of(entry: metadata.EntryPoint) -> list[Path]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from . import _core
 from ._core import Config, Device, DeviceOption, Explanation
-from ._folders import plugin_folders
+from ._folders import announce_site_packages, plugin_folders
 
 StrPath = str | os.PathLike[str]
 
@@ -24,6 +24,7 @@ class Registry(_core.Registry):
             raise TypeError("host_folders is a list of folders, not one folder")
         if not isinstance(config, Config):
             config = Config.load(config)
+        announce_site_packages()
         super().__init__(config, [*host_folders, *plugin_folders()])
 
 

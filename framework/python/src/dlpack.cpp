@@ -15,6 +15,23 @@ constexpr Place host{nb::device::cpu::value, 0};
 // The protocol's values of `stream` on CUDA. Any larger one is a cudaStream_t.
 constexpr std::intptr_t no_order = -1, legacy_stream = 1;
 
+/// How DLPack's `DLManagedTensorVersioned` begins. Of another major version, only `major` is sure.
+struct VersionedHeader {
+  static constexpr std::uint64_t is_copied = 2;
+
+  /// Null for any other capsule.
+  static VersionedHeader* in(nb::handle capsule) {
+    constexpr const char* name = "dltensor_versioned";
+    if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return nullptr;
+    return static_cast<VersionedHeader*>(PyCapsule_GetPointer(capsule.ptr(), name));
+  }
+
+  std::uint32_t major, minor;
+  void* manager;
+  void (*deleter)(VersionedHeader*);
+  std::uint64_t flags;
+};
+
 [[noreturn]] void cannot_share(const std::string& why) { throw nb::buffer_error(why.c_str()); }
 
 bool is_cuda(const Device& device) { return device.extension(BP_CUDA_EXTENSION) != nullptr; }
@@ -24,6 +41,28 @@ Place place_of(const Device& device) {
   if (info.host_addressable && (info.type == DeviceType::CPU || info.type == DeviceType::Custom))
     return host;
   return {static_cast<int>(info.type), device.option().index};
+}
+
+/// Pinned memory is the host's, and managed memory its GPU's.
+Place plain(Place place) {
+  if (place.first == host.first || place.first == nb::device::cuda_host::value) return host;
+  if (place.first == nb::device::cuda_managed::value) place.first = nb::device::cuda::value;
+  return place;
+}
+
+std::string name_of_place(Place place) {
+  return "DLPack's device (" + std::to_string(place.first) + ", " + std::to_string(place.second) +
+         ")";
+}
+
+void check_host_stream(std::optional<std::intptr_t> stream) {
+  if (stream) throw nb::value_error("host memory is shared with stream=None");
+}
+
+nb::object mark_copied(nb::object capsule) {
+  if (VersionedHeader* header = VersionedHeader::in(capsule))
+    header->flags |= VersionedHeader::is_copied;
+  return capsule;
 }
 
 std::vector<Stream> users_of(const Tensor& tensor) {
@@ -81,6 +120,13 @@ nb::object export_pinned(Pinned& pinned, const Version& version) {
                     nb::cast(pinned, nb::rv_policy::copy), version);
 }
 
+nb::object export_copy_of(Pinned& pinned, const Version& version) {
+  pinned.wait_for_transfers();
+  const nb::bytearray copy(pinned.buffer.data(), pinned.layout.extent());
+  return mark_copied(
+      capsule_of(PyByteArray_AsString(copy.ptr()), pinned.layout, host, copy, version));
+}
+
 /// A stream of the tensor's device, whose next work comes after all that uses the tensor.
 Stream stream_after(const Tensor& tensor) {
   const std::vector<Stream> users = users_of(tensor);
@@ -94,6 +140,7 @@ nb::object export_tensor(View view, std::optional<std::intptr_t> stream, const V
   const Tensor source = view.tensor;
   const Device device = source.device();
   const Place place = place_of(device);
+  if (wanted.value_or(place) == host) check_host_stream(stream);
   if (wanted.value_or(place) != place) {
     if (wanted != host) cannot_share("only the host can get a copy of a tensor on " + device.id());
     if (copy == false) cannot_share("a tensor on " + device.id() + " reaches the host by a copy");
@@ -101,7 +148,7 @@ nb::object export_tensor(View view, std::optional<std::intptr_t> stream, const V
     const Stream on = stream_after(source);
     unlocked([&] { on.download(staged.buffer, source); });
     staged.note_transfer(on);
-    return export_pinned(staged, version);
+    return mark_copied(export_pinned(staged, version));
   }
   if (!device.info().has_pointers)
     cannot_share(device.id() + " has no pointers to share; use stream.download");
@@ -115,18 +162,23 @@ nb::object export_tensor(View view, std::optional<std::intptr_t> stream, const V
     cannot_share("the tensor is read-only, which DLPack before 1.0 cannot say");
   void* data = hand_over(view, stream);
   const nb::object owner = nb::cast(view, nb::rv_policy::copy);
-  return view.read_only ? capsule_of<nb::ro>(data, view.tensor.layout(), place, owner, version)
-                        : capsule_of(data, view.tensor.layout(), place, owner, version);
+  const nb::object capsule =
+      view.read_only ? capsule_of<nb::ro>(data, view.tensor.layout(), place, owner, version)
+                     : capsule_of(data, view.tensor.layout(), place, owner, version);
+  return copy == true ? mark_copied(capsule) : capsule;
 }
 
-/// Asks for the producer's memory, behind its work so far.
+/// Asks for the producer's memory, behind its work so far. PyTorch exports only from the GPU that
+/// is current.
 nb::object ask_for_capsule(const Stream& stream, nb::handle array) {
+  std::optional<DeviceScope> scope;
   nb::dict arguments;
   if (is_cuda(stream.device())) {
     heed_signals_behind_tasks(stream);
     const auto handle =
         reinterpret_cast<std::intptr_t>(unlocked([&] { return cuda::native_stream(stream); }));
     arguments["stream"] = handle == 0 ? legacy_stream : handle;
+    scope.emplace(stream.device());
   }
   try {
     return array.attr("__dlpack__")("max_version"_a = nb::make_tuple(1, 0), **arguments);
@@ -142,17 +194,16 @@ View import_array(const Stream& stream, nb::handle array) {
   check_not_negated(array);
   const Device device = stream.device();
   const nb::object answer = array.attr("__dlpack_device__")();
-  Place from{nb::cast<int>(nb::int_(answer[0])), nb::cast<int>(answer[1])};
-  if (from.first == nb::device::cuda_host::value) from = host;
-  if (from.first == nb::device::cuda_managed::value) from.first = nb::device::cuda::value;
+  const Place from = plain({nb::cast<int>(nb::int_(answer[0])), nb::cast<int>(answer[1])});
   // Another backend's queue has no name in the protocol, so its order could not be kept.
   if (from != place_of(device) || (from != host && !is_cuda(device))) {
-    cannot_share(device.id() + " cannot share the memory of DLPack's device (" +
-                 std::to_string(from.first) + ", " + std::to_string(from.second) +
-                 "); use stream.upload for a host array");
+    cannot_share(device.id() + " cannot share the memory of " + name_of_place(from) +
+                 "; use stream.upload for a host array");
   }
 
   const nb::object capsule = ask_for_capsule(stream, array);
+  if (const VersionedHeader* header = VersionedHeader::in(capsule); header && header->major != 1)
+    cannot_share("the capsule is of DLPack " + std::to_string(header->major) + ", and not 1");
   nb::ndarray<> writable;
   const auto taken = std::make_shared<nb::ndarray<nb::ro>>();
   const bool read_only = !nb::try_cast(capsule, writable, false);
@@ -161,6 +212,10 @@ View import_array(const Stream& stream, nb::handle array) {
   } else if (!nb::try_cast(capsule, *taken, false)) {
     cannot_share("__dlpack__ gave no DLPack capsule, or one that has been used");
   }
+
+  if (const Place held = plain({taken->device_type(), taken->device_id()}); held != from)
+    cannot_share("the array claims " + name_of_place(from) + ", but its capsule has " +
+                 name_of_place(held));
 
   Layout layout{to_dtype(taken->dtype()), shape_of(*taken), {}};
   for (std::size_t i = 0; i < layout.rank(); ++i) {
@@ -214,11 +269,11 @@ void bind_dlpack(nb::class_<Stream>& stream, nb::class_<View>& tensor, nb::class
   pinned.def("__dlpack_device__", [](const Pinned& /*self*/) { return host; });
   bind_export(
       pinned,
-      [](Pinned& self, std::optional<std::intptr_t> /*stream*/, const Version& version,
+      [](Pinned& self, std::optional<std::intptr_t> consumer, const Version& version,
          std::optional<Place> wanted, std::optional<bool> copy) {
-        if (wanted.value_or(host) != host || copy == true)
-          cannot_share("a HostBuffer is shared as it is; copy the array that comes of it");
-        return export_pinned(self, version);
+        if (wanted.value_or(host) != host) cannot_share("a HostBuffer is shared only on the host");
+        check_host_stream(consumer);
+        return copy == true ? export_copy_of(self, version) : export_pinned(self, version);
       },
       "Shares the memory, once the transfers that use it have ended.");
 }
