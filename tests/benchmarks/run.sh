@@ -2,7 +2,8 @@
 # Measures the CPU plugin beside its peers, and prints the ratios. Run it on an idle machine.
 # PYTHON names a Python that has PyTorch; without it, PyTorch is installed in the build folder.
 #
-# Usage: tests/benchmarks/run.sh [REGEX]    the cases to run, such as '^onednn/'; "fashion" is one
+# Usage: tests/benchmarks/run.sh [REGEX]    the cases to run, such as '^onednn/'. "fashion" is one,
+# and so is "sharing", which builds the last release from the git history.
 set -euo pipefail
 
 here=$(cd "$(dirname "$0")" && pwd)
@@ -17,10 +18,10 @@ fi
 torch=$("$python" -c 'import importlib.util as u; print(*u.find_spec("torch").submodule_search_locations)')
 {
   "$here/../../sdk/build.sh" "$build" -DCMAKE_BUILD_TYPE=Release -DBUILD_TESTING=ON -DBACKPLANE_TORCH_DIR="$torch"
-  cmake --build "$build" --parallel "$(nproc)" --target peer_benchmark
+  cmake --build "$build" --parallel "$(nproc)" --target peer_benchmark workloads
 } >&2
 
-if [[ $filter != fashion ]]; then
+if [[ $filter != fashion && $filter != sharing ]]; then
   "$build/bin/peer_benchmark" --benchmark_filter="$filter" --benchmark_out="$build/peers.json" >&2
   python3 "$here/peer_report.py" "$build/peers.json" --plot "$build/peers.svg"
 fi
@@ -28,4 +29,14 @@ if [[ fashion =~ $filter ]]; then
   echo
   "$python" "$here/fashion.py" --program "$build/bin/backplane-fashion" --models mlp --rounds 7 --epochs 5
   "$python" "$here/fashion.py" --program "$build/bin/backplane-fashion" --models cnn
+fi
+if [[ sharing =~ $filter ]]; then
+  commit=9d221e4
+  release=$build/release-$commit
+  mkdir -p "$release/source"
+  git -C "$here/../.." archive $commit | tar -x -C "$release/source"
+  "$release/source/sdk/build.sh" "$release/build" -DCMAKE_BUILD_TYPE=Release -DBUILD_TESTING=OFF \
+    -DBACKPLANE_WITH_{CUDA,OPENCL,COMMAND,EXAMPLES}=OFF >&2
+  echo
+  python3 "$here/sharing.py" --program "$build/bin/workloads" --release "$release/build/lib"
 fi
