@@ -158,20 +158,20 @@ class RowKernel final : public Kernel {
 
   /// The deviations from a rough mean give its error and the variance, with no cancellation.
   [[gnu::always_inline]] Moments moments(Row& row, T factor) const {
-    const auto length = static_cast<double>(length_);
+    const double share = 1 / static_cast<double>(length_);
     double sum = 0;
     scaled_pass(row, factor, [&](const T* x, std::int64_t, std::int64_t count) {
       sum += vectors_.fold(Function::add, x, count);
     });
-    const auto rough = static_cast<T>(sum / length);
+    const auto rough = static_cast<T>(sum * share);
     double error = 0;
     double squares = 0;
     scaled_pass(row, factor, [&](const T* x, std::int64_t, std::int64_t count) {
       const auto [differences, their_squares] = vectors_.deviations(x, count, rough);
-      error += differences / length;
+      error += differences * share;
       squares += their_squares;
     });
-    return {rough, error, std::max(squares / length - error * error, 0.0)};
+    return {rough, error, std::max(squares * share - error * error, 0.0)};
   }
 
   /// A row whose squares overflow or underflow in `T` is scaled to where they do not.
@@ -179,12 +179,19 @@ class RowKernel final : public Kernel {
     constexpr T step = std::is_same_v<T, float> ? 0x1p80 : 0x1p600;
     constexpr double least = std::is_same_v<T, float> ? 0x1p-100 : 0x1p-900;
     const double epsilon = row.launch.scalars[0].value.f64;
-    Moments found = moments(row, 1);
-    const bool is_tiny = found.variance + epsilon < least && std::abs(found.rough_mean) < 1;
-    const T factor = !std::isfinite(found.variance) ? 1 / step : is_tiny ? step : 1;
-    if (factor != 1) found = moments(row, factor);
-    double scale = 1 / std::sqrt(found.variance + epsilon * factor * factor);
+    const Moments found = moments(row, 1);
+    if (std::isfinite(found.variance) && found.variance + epsilon >= least) [[likely]]
+      return write_normalised(row, 1, found, 1 / std::sqrt(found.variance + epsilon));
+    const bool has_room = std::abs(found.rough_mean) < 1;
+    const T factor = !std::isfinite(found.variance) ? 1 / step : has_room ? step : 1;
+    const Moments scaled = moments(row, factor);
+    double scale = 1 / std::sqrt(scaled.variance + epsilon * factor * factor);
     if (epsilon > 0) scale = std::min<double>(scale, std::numeric_limits<T>::max());
+    write_normalised(row, factor, scaled, scale);
+  }
+
+  [[gnu::always_inline]] void write_normalised(Row& row, T factor, const Moments& found,
+                                               double scale) const {
     scaled_pass(row, factor, [&](const T* x, std::int64_t start, std::int64_t count) {
       const auto affine = [&](std::size_t i, Tile<T>& tile) {
         return affine_[i] ? affine_[i]->read(pointer(row.launch.inputs[1 + i]),

@@ -153,6 +153,7 @@ class StreamState final : public Object {
   };
 
   Lock lock_to_submit();
+  void wait_for_last_owner(Block& block);
   void enter(Command&& command);
   Ticket issue(std::span<const Region> regions, std::uint64_t thread);
   bool can_run_here(const Action& action) const;

@@ -60,23 +60,28 @@ void StreamState::check_not_recording(const char* what) const {
 void StreamState::admit(std::span<const Region> regions) {
   for (const Region& region : regions) {
     Block* block = region.block;
+    if (block == nullptr) continue;
     check_writable(region);
-    if (block == nullptr || block->home == this || block->inherited_ticket == 0) continue;
-    if (block->home->has_finished(block->inherited_ticket) || block->is_used_by_other(this))
-      continue;
-    if (auto marker = block->home->marker_after(block->inherited_ticket))
-      wait_for(std::move(marker), false);
+    if (block->home != this && block->inherited_ticket != 0) [[unlikely]]
+      wait_for_last_owner(*block);
   }
 }
 
-Ticket StreamState::issue(std::span<const Region> regions, std::uint64_t thread) {
+[[gnu::noinline]] void StreamState::wait_for_last_owner(Block& block) {
+  if (block.home->has_finished(block.inherited_ticket) || block.is_used_by_other(this)) return;
+  if (auto marker = block.home->marker_after(block.inherited_ticket))
+    wait_for(std::move(marker), false);
+}
+
+[[gnu::always_inline]] inline Ticket StreamState::issue(std::span<const Region> regions,
+                                                        std::uint64_t thread) {
   ThreadMode::note_submission();
   ledger_.note_submission(thread, issued_ + 1);
-  ++issued_;
+  const Ticket ticket = ++issued_;
   for (const Region& region : regions) {
-    if (region.block != nullptr) region.block->note_use(this, issued_);
+    if (region.block != nullptr) region.block->note_use(this, ticket);
   }
-  return issued_;
+  return ticket;
 }
 
 bool StreamState::can_run_here(const Action& action) const {
@@ -105,7 +110,8 @@ void StreamState::hold(Action&& action, Ticket ticket) {
   work_ready_.notify();
 }
 
-void StreamState::dispatch(Lock& lock, Action&& action, Ticket ticket, std::uint64_t thread) {
+[[gnu::always_inline]] inline void StreamState::dispatch(Lock& lock, Action&& action, Ticket ticket,
+                                                         std::uint64_t thread) {
   if (!can_run_here(action)) return hold(std::move(action), ticket);
   runner_ = thread;
   execute(lock, action, ticket, false);
@@ -137,7 +143,7 @@ void StreamState::submit_unrecorded(Command&& command) {
 }
 
 /// `exit` takes the lock too, so it either waits for the command or has paused its thread.
-StreamState::Lock StreamState::lock_to_submit() {
+[[gnu::always_inline]] inline StreamState::Lock StreamState::lock_to_submit() {
   Lock lock(mutex_);
   if (is_exiting()) [[unlikely]] {
     lock.unlock();
