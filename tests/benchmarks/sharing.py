@@ -42,7 +42,9 @@ def report(name: str, rounds: int, top: Callable[[], float], bottom: Callable[[]
     top(), bottom()
     ratios = sorted(top() / bottom() for _ in range(rounds))
     median = statistics.median(ratios)
-    print(f"| {name} | {median:.2f} | {ratios[rounds // 4]:.2f} to {ratios[-1 - rounds // 4]:.2f} |")
+    print(
+        f"| {name} | {median:.2f} | {ratios[rounds // 4]:.2f} to {ratios[-1 - rounds // 4]:.2f} |"
+    )
     return median
 
 
