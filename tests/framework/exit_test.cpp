@@ -59,6 +59,22 @@ TEST(Exit, FromASignalHandlerOnAThreadThatIsInsideAnOp) {
   EXPECT_EXIT(interrupt(), ExitedWithCode(9), "");
 }
 
+TEST(Exit, ABlockedStreamCostsNoOtherItsWork) {
+  const auto block_one = [] {
+    alarm(100);
+    const Device device = open("cpu");
+    const auto rest = [](int milliseconds) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+    };
+    device.stream(1).enqueue([] { pause(); });
+    for (int i = 0; i < 25; ++i) device.stream(2).enqueue([=] { rest(100); });
+    device.stream(2).enqueue([] { std::cerr << "the healthy stream has ended\n"; });
+    std::thread([] { std::exit(9); }).detach();
+    device.stream(1).synchronize();
+  };
+  EXPECT_EXIT(block_one(), ExitedWithCode(9), "the healthy stream has ended");
+}
+
 TEST(Exit, AHostThatGivesUpOnAHungDeviceDropsItsHandlesAndEnds) {
   const auto give_up = [] {
     alarm(60);

@@ -178,6 +178,43 @@ TEST(Streams, EachThreadWhoseCommandWasDroppedHearsOfItOnce) {
   }
 }
 
+/// Has another thread take a failure that drops this thread's doubling of `x`.
+void lose_a_doubling(const Stream& stream, const Tensor& x, const std::function<void()>& wait) {
+  Gate gate(stream);
+  stream.enqueue([] { throw std::runtime_error("the fault"); });
+  ops::add(stream, x, x, x);
+  const Event own = stream.record();
+  gate.open();
+  run_on_threads(1, [&](int) { EXPECT_ERROR(wait ? wait() : own.wait(), failed, "the fault"); });
+}
+
+TEST(Streams, AThreadsEventsFailUntilOneHasReportedItsDroppedWork) {
+  for (const Device& device : {open("cpu"), open_toy()}) {
+    const Stream stream = device.stream(1);
+    const Stream reader = device.stream(2);
+    const Tensor x = upload(stream, {1});
+    lose_a_doubling(stream, x, [&] { stream.synchronize(); });
+    stream.record();
+    reader.wait(stream.record());
+    EXPECT_ERROR(reader.download<float>(x), failed, "the fault");
+    ops::add(stream, x, x, x);
+    reader.wait(stream.record());
+    EXPECT_THAT(reader.download<float>(x), ElementsAre(2));
+    EXPECT_NO_THROW(stream.synchronize());
+  }
+}
+
+TEST(Streams, AProducerWhoseEventHasToldItsConsumerGoesOn) {
+  for (const Device& device : {open("cpu"), open_toy()}) {
+    const Stream stream = device.stream(1);
+    const Tensor x = upload(stream, {1});
+    lose_a_doubling(stream, x, nullptr);
+    ops::add(stream, x, x, x);
+    EXPECT_NO_THROW(stream.record().wait());
+    EXPECT_THAT(stream.download<float>(x), ElementsAre(2));
+  }
+}
+
 TEST(Streams, ABlockedStreamHoldsUpNoOthersUploadOrArena) {
   for (const Device& device : {open("cpu"), open_toy("backend.toy.splits = true")}) {
     const Stream blocked = device.stream(0);

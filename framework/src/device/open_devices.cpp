@@ -1,6 +1,8 @@
 #include "device/open_devices.hpp"
 
+#include "core/exit.hpp"
 #include "core/log.hpp"
+#include "core/poll.hpp"
 #include "debug/tracer.hpp"
 #include "device/device_state.hpp"
 
@@ -13,16 +15,46 @@ std::vector<DeviceState*>& devices() {
   return *list;
 }
 
+using Clock = std::chrono::steady_clock;
+
+/// Waits for the commands that the streams hold now. One stream may be waiting for another, so none
+/// is given up while any makes progress. Returns when the last did.
+Clock::time_point drain_streams(const std::vector<Ref<DeviceState>>& all) {
+  struct Watch {
+    StreamState* stream;
+    StreamState::Standing first, last = first;
+  };
+  std::vector<Watch> watches;
+  for (const Ref<DeviceState>& device : all) {
+    for (StreamState* stream : device->streams()) watches.push_back({stream, stream->standing()});
+  }
+  auto progress = Clock::now();
+  poll_until([&] {
+    note_exit_progress();
+    for (Watch& watch : watches) {
+      const auto before = std::exchange(watch.last, watch.stream->standing());
+      if (watch.last.executed != before.executed || watch.last.finished != before.finished)
+        progress = Clock::now();
+    }
+    std::erase_if(watches, [&](const Watch& watch) {
+      if (watch.last.executed >= watch.first.submitted || watch.last.has_called_exit) return true;
+      if (Clock::now() < progress + (watch.last.is_blocking ? exit_patience : device_patience))
+        return false;
+      watch.stream->give_up_at_exit();
+      return true;
+    });
+    return watches.empty();
+  });
+  return progress;
+}
+
 /// No thread may be inside a plugin when that plugin's static objects are destroyed, not even one
 /// of a driver's own.
 void settle_streams() {
   const std::vector<Ref<DeviceState>> all = open_devices();
-  auto progress = std::chrono::steady_clock::now();
+  const Clock::time_point progress = drain_streams(all);
   for (const Ref<DeviceState>& device : all) {
-    for (StreamState* stream : device->streams()) stream->drain_for_exit(progress);
-  }
-  for (const Ref<DeviceState>& device : all) {
-    if (!device->wait_for_queues(progress + device_patience - std::chrono::steady_clock::now()))
+    if (!device->wait_for_queues(progress + device_patience - Clock::now()))
       log(LogLevel::warning, device->id(), ": exiting while the device has not ended its work");
     if (Tracer* tracer = device->tracer()) tracer->flush();
   }

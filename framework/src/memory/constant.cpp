@@ -73,7 +73,7 @@ Constant::Copy Constant::packed(StreamState& stream, SharedKernel& kernel, std::
       {Ref<Work>(new Packing(kernel, input, regions[0].address(), source.address())), regions});
   const Ref<Marker> written = stream.mark();
   // The packing may have been dropped, although the marker came after another thread's wait.
-  if (stream.owes_failure()) return {block, written};
+  if (stream.has_dropped_own_last()) return {block, written};
 
   std::vector<Packed> evicted;  // Dropped outside the lock.
   lock.lock();

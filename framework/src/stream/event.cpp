@@ -21,6 +21,7 @@ struct EventState final : detail::Object {
   const detail::Ref<Marker> marker;
   const detail::Failure failure;  ///< What it fails with even if the work does not.
   const detail::Moment moment;
+  const std::uint64_t recorder = detail::thread_serial();
 };
 
 EventState& event_state(const Event& event) { return detail::Access::get<EventState>(event); }
@@ -31,7 +32,7 @@ Event record_on(detail::StreamState& stream, bool timed, detail::Failure failure
   if (stream.device().validates()) check_native_writes(stream);
   detail::Moment moment = detail::Order::now(stream);
   detail::Ref<Marker> marker = stream.mark(timed);
-  if (detail::Failure owed = stream.pass_on_owed_failure(); !failure) failure = std::move(owed);
+  if (!failure) failure = stream.owed_failure();
   return detail::Access::handle<Event>(
       *new EventState(std::move(marker), std::move(failure), std::move(moment)));
 }
@@ -74,8 +75,7 @@ void Event::wait() const {
   const EventState& event = event_state(*this);
   event.stream->wait_until_finished(*event.marker);
   detail::Order::host_saw(event.moment);
-  event.stream->wait(*event.marker);
-  if (event.failure) detail::rethrow(event.failure);
+  event.stream->wait(*event.marker, event.recorder, event.failure);
 }
 
 bool Event::wait_for(std::chrono::duration<double> limit) const {

@@ -29,6 +29,8 @@ void call_backend(DeviceContext& context, bp_queue queue, const Action& action) 
 Failure StreamState::current_failure() const {
   try {
     throw;
+  } catch (const OwedError& error) {
+    return std::make_shared<OwedError>(error);
   } catch (const Error& error) {
     return std::make_shared<Error>(error);
   } catch (const std::exception& error) {

@@ -23,34 +23,48 @@ void FailureLedger::switch_to(std::uint64_t thread) {
 void FailureLedger::spread(const Failure& failure, Ticket from) {
   for (auto& [thread, account] : accounts_) {
     if (thread == thread_serial() || account.submitted < from) continue;
-    // An event that it has recorded since its last command fails by itself.
-    if (account.recorded < account.submitted) account.at_event = failure;
-    if (account.at_wait) continue;
-    account.at_wait = failure;
-    account.failed_from = from;
+    if (!account.owed || account.owed->receipt->is_heard) account.dropped_from = from;
+    account.dropped_until = account.submitted;
+    account.owed =
+        std::make_shared<OwedError>(*failure, std::make_shared<OwedError::Receipt>(thread));
   }
 }
 
-Failure FailureLedger::owed(Ticket until) const {
+const FailureLedger::Account* FailureLedger::open_account() const {
   const auto found = accounts_.find(thread_serial());
-  return found != accounts_.end() && found->second.failed_from <= until ? found->second.at_wait
-                                                                        : nullptr;
+  if (found == accounts_.end() || !found->second.owed) return nullptr;
+  return found->second.owed->receipt->is_heard ? nullptr : &found->second;
 }
 
-Failure FailureLedger::settle_at_wait(Ticket until) {
-  Failure failure = owed(until);
-  if (failure) {
-    Account& account = accounts_.at(thread_serial());
-    account.at_wait = account.at_event = nullptr;
-  }
-  return failure;
+Failure FailureLedger::owed_at_wait(Ticket until) const {
+  const Account* account = open_account();
+  return account != nullptr && account->dropped_from <= until ? account->owed : nullptr;
 }
 
-Failure FailureLedger::settle_at_event() {
-  const auto found = accounts_.find(thread_serial());
-  if (found == accounts_.end()) return nullptr;
-  found->second.recorded = found->second.submitted;
-  return std::move(found->second.at_event);
+Failure FailureLedger::owed_at_event() const {
+  const Account* account = open_account();
+  return account != nullptr && !account->owed->receipt->is_reported ? account->owed : nullptr;
+}
+
+bool FailureLedger::is_last_dropped() const {
+  const Account* account = open_account();
+  return account != nullptr && account->dropped_until == account->submitted;
+}
+
+void FailureLedger::settle(std::uint64_t thread, Ticket until) {
+  const auto found = accounts_.find(thread);
+  if (found == accounts_.end()) return;
+  Account& account = found->second;
+  // A thread that is told itself knows that what it had queued behind the failure is gone.
+  if ((thread == thread_serial() ? account.dropped_from : account.dropped_until) <= until)
+    account.owed = nullptr;
+}
+
+void FailureLedger::note_thrown(const Error& error) {
+  const auto* owed = dynamic_cast<const OwedError*>(&error);
+  if (owed == nullptr) return;
+  owed->receipt->is_reported = true;
+  if (owed->receipt->creditor == thread_serial()) owed->receipt->is_heard = true;
 }
 
 }  // namespace backplane::detail

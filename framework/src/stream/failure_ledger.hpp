@@ -12,7 +12,10 @@ namespace backplane::detail {
 ///
 /// The first wait that throws a failure makes the stream usable again. Other threads that share the
 /// stream may have had commands dropped too, and would then read old data. So each of them is owed
-/// that failure: at its next wait, and in its next event. The stream's lock guards the ledger.
+/// that failure: its next wait here throws it, and its events fail with it until a wait reports
+/// one. A thread that hands an event to another has been told when that one's wait throws.
+///
+/// The stream's lock guards the ledger.
 class FailureLedger {
  public:
   /// The thread with that `thread_serial`, which is the calling one, has submitted a command.
@@ -25,21 +28,26 @@ class FailureLedger {
   /// The calling thread has been told. Those with commands from ticket `from` on are now owed it.
   void spread(const Failure& failure, Ticket from);
   /// What the calling thread is owed for its commands up to that ticket; null if nothing.
-  Failure owed(Ticket until) const;
-  /// The same, and it is owed no longer.
-  Failure settle_at_wait(Ticket until);
+  Failure owed_at_wait(Ticket until) const;
   /// What an event that the calling thread has just recorded must fail with; null if nothing.
-  Failure settle_at_event();
+  Failure owed_at_event() const;
+  /// Whether the calling thread's last command is among those that a failure took with it.
+  bool is_last_dropped() const;
+  /// A wait for that thread's commands up to that ticket is about to throw.
+  void settle(std::uint64_t thread, Ticket until);
+  /// A wait of the calling thread's, on any stream, is about to throw this.
+  static void note_thrown(const Error& error);
 
  private:
   struct Account {
     pid_t thread_id = 0;
     Ticket submitted = 0;  ///< The thread's last command.
-    Ticket recorded = 0;   ///< Its last command that one of its events covers.
-    Failure at_wait, at_event;
-    Ticket failed_from = 0;
+    std::shared_ptr<const OwedError> owed;
+    Ticket dropped_from = 0, dropped_until = 0;
   };
 
+  /// The calling thread's, if it has yet to hear of something.
+  const Account* open_account() const;
   void switch_to(std::uint64_t thread);
 
   std::unordered_map<std::uint64_t, Account> accounts_;

@@ -8,16 +8,9 @@
 
 #include "core/object.hpp"
 #include "memory/block.hpp"
+#include "stream/failure.hpp"
 
 namespace backplane::detail {
-
-using Failure = std::shared_ptr<const Error>;
-
-/// Throws an error with its own text. Copies share theirs, in a way that ThreadSanitizer cannot
-/// follow.
-[[noreturn]] inline void rethrow(const Failure& failure) {
-  throw Error(failure->code(), failure->what());
-}
 
 /// A device's fences that are ready to be recorded. Any thread may use it.
 class FencePool {

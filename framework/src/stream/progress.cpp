@@ -1,4 +1,5 @@
 /// How a stream learns that its work has ended, and reports that it failed.
+#include "core/exit.hpp"
 #include "core/text.hpp"
 #include "device/device_state.hpp"
 #include "stream/stream_state.hpp"
@@ -121,10 +122,9 @@ void StreamState::wait_for_end(Ticket ticket, std::chrono::steady_clock::time_po
     std::this_thread::yield();
 }
 
-void StreamState::wait(const Marker& marker) {
+void StreamState::wait(const Marker& marker, std::uint64_t recorder, const Failure& forced) {
   wait_until_finished(marker);
-  const Lock lock(mutex_);
-  const Failure owed = ledger_.settle_at_wait(marker.ticket);
+  Lock lock(mutex_);
   if (marker.failure && failure_ == marker.failure) {
     // What is queued now stays failed, and what comes later runs.
     for (Held& held : held_) held.dropped = true;
@@ -135,17 +135,26 @@ void StreamState::wait(const Marker& marker) {
     failure_ = nullptr;
     last_marker_ = nullptr;
   }
-  if (marker.failure || owed) rethrow(marker.failure ? marker.failure : owed);
+  const Failure& its_own = marker.failure ? marker.failure : forced;
+  const Failure failure = its_own ? its_own : ledger_.owed_at_wait(marker.ticket);
+  if (!failure) return;
+  ledger_.settle(thread_serial(), marker.ticket);
+  if (its_own) ledger_.settle(recorder, marker.ticket);
+  FailureLedger::note_thrown(*failure);
+  lock.unlock();
+  // Uncaught, it would end the process with another status than the one given to `exit`.
+  pause_if_exiting();
+  rethrow(failure);
 }
 
-bool StreamState::owes_failure() {
+bool StreamState::has_dropped_own_last() {
   const Lock lock(mutex_);
-  return ledger_.owed(issued_) != nullptr;
+  return ledger_.is_last_dropped();
 }
 
-Failure StreamState::pass_on_owed_failure() {
+Failure StreamState::owed_failure() {
   const Lock lock(mutex_);
-  return ledger_.settle_at_event();
+  return ledger_.owed_at_event();
 }
 
 }  // namespace backplane::detail

@@ -123,12 +123,14 @@ class StreamState final : public Object {
   bool poll(const Marker& marker);
   bool is_idle();
   void wait_until_finished(const Marker& marker);
-  /// The same, and throws its failure, or one that the calling thread is owed.
-  void wait(const Marker& marker);
-  /// Whether a failure that another thread was told of has dropped work of the calling thread's.
-  bool owes_failure();
-  /// That failure, for what the calling thread has just ordered after its work here; else null.
-  Failure pass_on_owed_failure();
+  /// The same, and throws its failure, or one that the calling thread is owed. For an event's
+  /// marker, `recorder` is the thread that recorded it, and `forced` what it fails with anyway.
+  void wait(const Marker& marker, std::uint64_t recorder = 0, const Failure& forced = nullptr);
+  /// Whether a failure that another thread was told of has dropped the calling thread's last
+  /// command.
+  bool has_dropped_own_last();
+  /// What the calling thread is owed, for what it has just ordered after its work here; else null.
+  Failure owed_failure();
   /// What a marker of this stream has failed with, or is known to be going to.
   Failure known_failure(const Marker& marker);
   /// Throws if the calling thread would wait for itself by waiting for this stream.
@@ -136,9 +138,16 @@ class StreamState final : public Object {
 
   // ---- Ending (worker.cpp) ----
 
-  /// Waits for the held commands. If none of any stream has ended for too long since `progress`,
-  /// which it updates, the rest are given up.
-  void drain_for_exit(std::chrono::steady_clock::time_point& progress);
+  /// How far the stream has got, for `exit` to watch.
+  struct Standing {
+    std::uint64_t executed, submitted;  ///< Counts of commands and markers.
+    Ticket finished;
+    bool is_blocking;      ///< It is in a host task or a wait.
+    bool has_called_exit;  ///< The command that it is in has, and so will not end.
+  };
+  Standing standing();
+  /// Drops the held commands, with a warning.
+  void give_up_at_exit();
   /// A marker after the work that the backend's queue has been given; null if that has ended.
   Ref<Marker> mark_device_work();
   /// No handle is left. Waits for the backend, and drops all that the stream refers to.

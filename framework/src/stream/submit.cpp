@@ -244,7 +244,7 @@ bp_queue StreamState::enter_native(std::span<const Region> regions) {
   progress_.wait(
       lock, [&] { return executed_ >= ahead; }, [&] { context_.thread_idle(); });
   --watchers_;
-  if (failure_ || ledger_.owed(issued_)) {
+  if (failure_ || ledger_.owed_at_wait(issued_)) {
     const Ref<Marker> marker = mark(lock, false);
     lock.unlock();
     wait(*marker);

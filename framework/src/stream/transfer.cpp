@@ -152,7 +152,7 @@ void copy_across(StreamState& issuer, StreamState& dst_stream, const Region& dst
   const bool by_peer = &table == &from.context().table() && table.copy_peer != nullptr &&
                        to.info().thread_safe && from.info().thread_safe;
   (by_peer ? copy_by_peer : copy_by_host)(issuer, dst_stream, dst, src_stream, src);
-  if (Failure owed = src_stream.pass_on_owed_failure()) dst_stream.fail_with(std::move(owed));
+  if (Failure owed = src_stream.owed_failure()) dst_stream.fail_with(std::move(owed));
 }
 
 }  // namespace backplane::detail

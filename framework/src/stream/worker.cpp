@@ -67,30 +67,21 @@ void StreamState::work() {
   }
 }
 
-void StreamState::drain_for_exit(std::chrono::steady_clock::time_point& progress) {
+StreamState::Standing StreamState::standing() {
+  const Lock lock(mutex_);
+  return {executed_, executed_ + held_.size() + running_, finished_, blocking_,
+          busy_ && is_exiting_thread(runner_)};
+}
+
+void StreamState::give_up_at_exit() {
   Lock lock(mutex_);
-  const std::uint64_t ahead = executed_ + held_.size() + running_;
-  // A command that has called exit will not end.
-  for (std::pair seen(executed_, finished_.load());
-       executed_ < ahead && !(busy_ && is_exiting_thread(runner_));) {
-    const auto now = std::chrono::steady_clock::now();
-    const std::pair ended(executed_, finished_.load());
-    if (std::exchange(seen, ended) != ended) progress = now;
-    if (now > progress + (blocking_ ? exit_patience : device_patience)) {
-      note_failure(std::make_shared<Error>(ErrorCode::failed, name_ + ": the process is exiting"),
-                   0, 0);
-      const char* cause =
-          blocking_ ? "a host task or a wait is blocked" : "a command has not ended";
-      const std::size_t dropped = held_.size();
-      lock.unlock();
-      return log(LogLevel::warning, name_, ": exiting while ", cause, "; ", dropped,
-                 " commands behind it are dropped");
-    }
-    lock.unlock();
-    note_exit_progress();
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    lock.lock();
-  }
+  note_failure(std::make_shared<Error>(ErrorCode::failed, name_ + ": the process is exiting"), 0,
+               0);
+  const char* cause = blocking_ ? "a host task or a wait is blocked" : "a command has not ended";
+  const std::size_t dropped = held_.size();
+  lock.unlock();
+  log(LogLevel::warning, name_, ": exiting while ", cause, "; ", dropped,
+      " commands behind it are dropped");
 }
 
 Ref<Marker> StreamState::mark_device_work() {
