@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <backplane/sdk/export.hpp>
+#include <thread>
 
 #include "kernels.hpp"
 
@@ -174,13 +175,14 @@ bp_queue CUDAContext::queue_create() {
 bp_queue CUDAContext::queue_import(void* native) {
   const Scope scope(*this);
   auto* stream = static_cast<cudaStream_t>(native);
+  std::unique_ptr<Queue> queue(reinterpret_cast<Queue*>(make_queue(nullptr, stream)));
+  // First, since asking for its device may break a capture.
+  refuse_if_host_captures(*queue);
   int owner = index_;
   cuda_.cudaStreamGetDevice(stream, &owner);
   if (owner != index_)
     throw Error(ErrorCode::invalid_argument,
                 "cannot wrap the stream: it is one of cuda:" + std::to_string(owner));
-  std::unique_ptr<Queue> queue(reinterpret_cast<Queue*>(make_queue(nullptr, stream)));
-  refuse_if_host_captures(*queue);
   return reinterpret_cast<bp_queue>(queue.release());
 }
 
@@ -258,8 +260,12 @@ bool CUDAContext::record_if_postponed(Fence& fence) {
   return true;
 }
 
+/// Another thread's capture soon ends. One of the calling thread's own never would.
 void CUDAContext::require_recorded(Fence& fence) {
-  if (record_if_postponed(fence)) return;
+  for (int millisecond = 0; millisecond < 2000; ++millisecond) {
+    if (record_if_postponed(fence)) return;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
   throw Error(ErrorCode::invalid_argument,
               "cannot wait for a wrapped stream while the host is capturing it");
 }

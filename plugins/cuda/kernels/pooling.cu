@@ -46,8 +46,12 @@ __device__ __forceinline__ void pool(const PoolParams& p) {
   if (thread_number() >= p.count) return;
   const Pixel pixel = own_pixel(p, p.pooled);
   float total = p.is_max ? -INFINITY : 0;
+  float error = 0;  // Of the sum so far (Kahan). A plain one stops growing at 2^24 terms.
   scan_window<T>(p, p.first, p.strides[1], pixel, pixel.h, pixel.w, [&](float value, int, int) {
-    total = p.is_max ? maximum(total, value) : total + value;
+    const float term = value - error;
+    const float next = p.is_max ? maximum(total, value) : total + term;
+    error = std::fabs(next) < INFINITY ? next - total - term : 0;
+    total = next;
   });
   static_cast<T*>(p.out)[offset_of(p.strides[0], pixel, pixel.h, pixel.w)] =
       cast<T>(p.is_max ? total : total / area_of(p));

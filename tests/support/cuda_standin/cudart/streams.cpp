@@ -70,7 +70,10 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamGetDevice(cudaStream_t stream, int* device) {
-  return runtime_call(__func__, fault::plain, [&] { out(device) = find_stream(stream).device; });
+  return runtime_call(__func__, fault::plain, [&] {
+    forbid_in_capture(find_stream(stream));
+    out(device) = find_stream(stream).device;
+  });
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t handle, unsigned flags) {
