@@ -37,7 +37,8 @@ class ConvolutionKernel final : public Kernel {
     if (op_.has_bias) stage(Part::bias);
     if (op_.operands[Part::x].count() > 0) {
       primitive_ = narrow_weight_gradient(op_, weights_, threads_, scratch_);
-      if (!primitive_) primitive_ = onednn::convolution(op_, weights_, threads_, scratch_);
+      if (!primitive_)
+        primitive_ = onednn::convolution(op_, weights_, threads_, op.saves_scratch(), scratch_);
     }
     // Packed weights are converted as they are packed, and not at each launch.
     operands_[Part::w].emplace(packed_bytes(1) > 0 ? weights_ : Layout(op_.operands[Part::w]),

@@ -24,7 +24,8 @@ double largest_share(std::int64_t count, std::int64_t parts) {
 
 class Cutter {
  public:
-  explicit Cutter(const sdk::Convolution& op)
+  /// Each thread has copies of its piece, and `thrift` makes the pieces that many times smaller.
+  Cutter(const sdk::Convolution& op, int thrift)
       : op_(op),
         x_(op.operands[Part::x].shape),
         y_(op.operands[Part::y].shape),
@@ -32,7 +33,7 @@ class Cutter {
         padding_(op.window.padding[0]),
         reach_((op.window.size[0] - 1) * op.window.dilation[0] + 1),
         rows_(op.written == Part::x ? x_[2] : y_[2]),
-        most_pixels_(op.written == Part::w ? 1 << 14 : 1 << 12) {
+        most_pixels_(std::max((op.written == Part::w ? 1 << 14 : 1 << 12) / thrift, 256)) {
     const std::int64_t groups = op.window.groups;
     width_ = groups > 1 ? groups : op.written == Part::x ? x_[1] : y_[1];
     unit_ = groups > 1 ? divide_up(32, y_[1] / groups) : 32;
@@ -96,8 +97,9 @@ class Cutter {
     const bool is_input_gradient = op_.written == Part::x;
     // Otherwise a band could lie where no window meets the image.
     if (padding_ >= reach_ || (is_input_gradient && reach_ < stride_)) return 1;
-    const std::int64_t even = x_[0] >= 8 * runs ? 1 : runs / std::gcd(x_[0], runs);
-    const std::int64_t needed = divide_up(y_[2] * y_[3], 16 * most_pixels_);
+    const std::int64_t even = runs < 2 || x_[0] >= 8 * runs ? 1 : runs / std::gcd(x_[0], runs);
+    const std::int64_t needed =
+        divide_up(y_[2] * y_[3], (op_.written == Part::w ? 1 : 16) * most_pixels_);
     const std::int64_t least_rows = is_input_gradient ? 2 * stride_ : 1;
     return std::min(divide_up(needed, even) * even, std::max<std::int64_t>(rows_ / least_rows, 1));
   }
@@ -127,20 +129,29 @@ class Cutter {
 
 }  // namespace
 
-ConvolutionCut::ConvolutionCut(const sdk::Convolution& op, int threads, bool copies_images) {
+ConvolutionCut::ConvolutionCut(const sdk::Convolution& op, int threads, bool copies_images,
+                               bool saves_scratch) {
   constexpr double cycles_worth_a_thread = 1 << 14;
-  const Cutter cutter(op);
+  const Cutter cutter(op, saves_scratch ? threads : 1);
   const auto shares = static_cast<std::int64_t>(
       std::clamp<double>(cutter.cost(1, 1, copies_images) / cycles_worth_a_thread, 1, threads));
+  // Each run of a weight gradient has partial sums as large as the weights.
+  const std::int64_t images = op.operands[Part::x].count() + op.operands[Part::y].count();
+  const std::int64_t most_runs = saves_scratch && op.written == Part::w
+                                     ? 1 + images / (4 * op.operands[Part::w].count() + 1)
+                                     : shares;
+  const auto runs_for = [&](std::int64_t slice_count) {
+    return std::min(shares / slice_count, most_runs);
+  };
   std::int64_t best = 1;
   for (std::int64_t count = 2; count <= std::min(shares, cutter.most_slices()); ++count) {
-    if (cutter.cost(count, shares / count, copies_images) <
-        cutter.cost(best, shares / best, copies_images))
+    if (cutter.cost(count, runs_for(count), copies_images) <
+        cutter.cost(best, runs_for(best), copies_images))
       best = count;
   }
   for (std::int64_t i = 0; i < best; ++i) slices.push_back(cutter.slice(i, best));
-  for (std::int64_t i = 0; i < shares / best; ++i) {
-    if (auto run = cutter.run(i, shares / best); !run.empty()) runs.push_back(std::move(run));
+  for (std::int64_t i = 0; i < runs_for(best); ++i) {
+    if (auto run = cutter.run(i, runs_for(best)); !run.empty()) runs.push_back(std::move(run));
   }
 }
 

@@ -24,7 +24,7 @@ struct ConvolutionCut {
   };
 
   /// `copies_images`: the kernel works on copies of its images, so a slice costs no further one.
-  ConvolutionCut(const sdk::Convolution& op, int threads, bool copies_images);
+  ConvolutionCut(const sdk::Convolution& op, int threads, bool copies_images, bool saves_scratch);
 
   std::vector<Slice> slices;
   std::vector<std::vector<Piece>> runs;

@@ -18,6 +18,28 @@ Matrix<const float> transposed(Matrix<float> matrix) {
   return {matrix.data, matrix.column_stride, matrix.row_stride};
 }
 
+/// A matrix of totals in f64, to which products are added in short stretches of their sums. In f32
+/// the totals would lose digits, since there may be millions of terms.
+struct Sums {
+  Sums(std::int64_t rows, std::int64_t columns) : totals(rows * columns), part(totals.size()) {}
+
+  /// Adds `a` times `b` to the m by n totals from `start` on, whose rows are `stride` apart.
+  void add(std::int64_t start, std::int64_t stride, Matrix<const float> a, Matrix<const float> b,
+           std::int64_t m, std::int64_t n, std::int64_t depth) {
+    constexpr std::int64_t stretch = 512;
+    for (std::int64_t k = 0; k < depth; k += stretch) {
+      simd().f32.multiply({part.data(), n, 1}, a.from(0, k), b.from(k, 0), m, n,
+                          std::min(stretch, depth - k), 1, 0);
+      for (std::int64_t i = 0; i < m; ++i) {
+        for (std::int64_t j = 0; j < n; ++j) totals[start + i * stride + j] += part[i * n + j];
+      }
+    }
+  }
+
+  std::vector<double> totals;
+  std::vector<float> part;
+};
+
 class Direct {
  public:
   Direct(const sdk::Convolution& op, const Layout& weights, const Primitive::Pointers& operands)
@@ -32,43 +54,46 @@ class Direct {
 
   /// Rows are counted through the whole batch.
   void output_row(std::int64_t row) const {
+    Sums sums(y_[3], y_[1]);
+    for (std::int64_t i = 0; data_[Part::bias] != nullptr && i < y_[3] * y_[1]; ++i)
+      sums.totals[i] = data_[Part::bias][i % y_[1]];
     float* out = data_[Part::y] + row * y_[3] * y_[1];
-    for (std::int64_t i = 0; i < y_[3] * y_[1]; ++i)
-      out[i] = data_[Part::bias] != nullptr ? data_[Part::bias][i % y_[1]] : 0;
     for (std::int64_t r = 0; r < window_.size[0]; ++r) {
       for_each_meeting(row / y_[2], row % y_[2], r, [&](const Meeting& at) {
-        multiply(at.y, reading(at.x), transposed(at.w), at.pixels, filters_, channels_, 1, 1);
+        sums.add(at.y.data - out, at.y.row_stride, reading(at.x), transposed(at.w), at.pixels,
+                 filters_, channels_);
       });
     }
+    std::copy(sums.totals.begin(), sums.totals.end(), out);
   }
 
   void input_gradient_row(std::int64_t row) const {
-    std::fill_n(data_[Part::x] + row * x_[3] * x_[1], x_[3] * x_[1], 0.0F);
+    Sums sums(x_[3], x_[1]);
+    float* out = data_[Part::x] + row * x_[3] * x_[1];
     for (std::int64_t r = 0; r < window_.size[0]; ++r) {
       const std::int64_t top = row % x_[2] + window_.padding[0] - r * window_.dilation[0];
       if (top < 0 || top % window_.stride[0] != 0 || top / window_.stride[0] >= y_[2]) continue;
       for_each_meeting(row / x_[2], top / window_.stride[0], r, [&](const Meeting& at) {
-        multiply(at.x, reading(at.y), reading(at.w), at.pixels, channels_, filters_, 1, 1);
+        sums.add(at.x.data - out, at.x.row_stride, reading(at.y), reading(at.w), at.pixels,
+                 channels_, filters_);
       });
     }
+    std::copy(sums.totals.begin(), sums.totals.end(), out);
   }
 
-  /// The gradient of one tap, for the filters [first, first + count) of a group. Each row's
-  /// product is added up in f64, since there may be millions.
+  /// The gradient of one tap, for the filters [first, first + count) of a group.
   void weight_gradient(std::int64_t group, std::int64_t r, std::int64_t s, std::int64_t first,
                        std::int64_t count) const {
-    std::vector<float> product(channels_ * count);
-    std::vector<double> sums(product.size());
+    Sums sums(channels_, count);
     for (std::int64_t row = 0; row < y_[0] * y_[2]; ++row) {
       const Meeting at = meeting(row / y_[2], row % y_[2], group, r, s);
-      if (at.pixels <= 0) continue;
-      multiply({product.data(), count, 1}, transposed(at.x), reading(at.y.from(0, first)),
-               channels_, count, at.pixels, 1, 0);
-      for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += product[i];
+      if (at.pixels > 0)
+        sums.add(0, count, transposed(at.x), reading(at.y.from(0, first)), channels_, count,
+                 at.pixels);
     }
     const Matrix<float> out = tap(group, r, s);
-    for (std::int64_t i = 0; i < std::ssize(sums); ++i)
-      *out.from(first + i % count, i / count).data = static_cast<float>(sums[i]);
+    for (std::int64_t i = 0; i < std::ssize(sums.totals); ++i)
+      *out.from(first + i % count, i / count).data = static_cast<float>(sums.totals[i]);
   }
 
   void bias_gradient() const {
@@ -123,7 +148,6 @@ class Direct {
     }
   }
 
-  const decltype(Vectors<float>::multiply) multiply = simd().f32.multiply;
   sdk::Window window_;
   Dims x_, y_, strides_;
   std::int64_t channels_, filters_;  ///< Of one group.

@@ -59,7 +59,7 @@ class MatmulKernel final : public Kernel {
                   op_.k},
         epilogue_(c_.layout(), op_.bias ? &*op_.bias : nullptr, op_.activation) {
     if (op_.k >= DeepProduct<T>::least_depth) {
-      deep_.emplace(products_, threads_, uses_onednn_, scratch_);
+      deep_.emplace(products_, threads_, uses_onednn_, op.saves_scratch(), scratch_);
     } else if (!uses_onednn_) {
       const bool has_layers = !packs_ && products_.batch.count == 1 && op_.m <= 64 && op_.n >= 64 &&
                               op_.n <= op_.k && c_.layout().strides.back() == 1;

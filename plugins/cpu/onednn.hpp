@@ -22,7 +22,7 @@ bool is_usable();
 /// Images are channels-last, and the weights and the bias dense. There is no activation. Null if
 /// oneDNN has only a reference kernel for the op, or is known to get it wrong.
 std::unique_ptr<Primitive> convolution(const sdk::Convolution& op, const Layout& weights,
-                                       int threads, sdk::ScratchPlan& scratch);
+                                       int threads, bool saves_scratch, sdk::ScratchPlan& scratch);
 
 /// c = a b, for single matrices, on the calling thread. Null if oneDNN has no better kernel for
 /// them than `multiply`.

@@ -13,8 +13,8 @@ using Part = sdk::Convolution::Part;
 using Piece = ConvolutionCut::Piece;
 using Slice = ConvolutionCut::Slice;
 
-/// The cases in which oneDNN is known to crash or to give wrong numbers. tests/plugins/cpu has the
-/// sweep that looks for more.
+/// The cases in which oneDNN is known to crash or to give wrong numbers. tests/sweep looks for
+/// more.
 bool meets_known_bug(const sdk::Convolution& op) {
   const sdk::Window& window = op.window;
   const bool is_strided_1x1 =
@@ -39,6 +39,16 @@ bool fits_in_int(const sdk::Convolution& op, const Piece& piece) {
          static_cast<double>(op.operands[Part::w].count()) < most_floats;
 }
 
+/// oneDNN adds every term to one f32 total, which loses digits and at last stops growing.
+bool has_short_sums(const sdk::Convolution& op, const Piece& piece) {
+  const Dims& w = op.operands[Part::w].shape;
+  const std::int64_t terms =
+      op.written == Part::w
+          ? piece.images.count * piece.y_rows.count * op.operands[Part::y].shape[3]
+          : (op.written == Part::y ? w[1] : w[0] / op.window.groups) * w[2] * w[3];
+  return terms <= 1 << 16;
+}
+
 /// Below AVX-512, kernels for images in blocks of channels gain more than the two reorders cost.
 bool suits_blocks(const sdk::Convolution& op) {
   const Dims& w = op.operands[Part::w].shape;
@@ -50,8 +60,8 @@ float* floats(std::byte* data) { return reinterpret_cast<float*>(data); }
 /// One primitive for each shape of piece and slice. Threads run them on their shares.
 class Convolution final : public Primitive {
  public:
-  Convolution(const sdk::Convolution& op, const Layout& weights, int threads)
-      : op_(op), weights_(weights), cut_(op, threads, suits_blocks(op)) {}
+  Convolution(const sdk::Convolution& op, const Layout& weights, int threads, bool saves_scratch)
+      : op_(op), weights_(weights), cut_(op, threads, suits_blocks(op), saves_scratch) {}
 
   /// False if a piece has no good kernel.
   bool build(sdk::ScratchPlan& scratch) {
@@ -157,7 +167,8 @@ class Convolution final : public Primitive {
     const auto [entry, is_new] =
         kernels_.try_emplace({slice.x.count, slice.y.count, piece.images.count, piece.x_rows.count,
                               piece.y_rows.count, piece.padding_above, piece.padding_below});
-    const bool is_good = !is_new || (fits_in_int(op_, piece) && make(entry->second, slice, piece));
+    const bool is_good = !is_new || (fits_in_int(op_, piece) && has_short_sums(op_, piece) &&
+                                     make(entry->second, slice, piece));
     return is_good ? &entry->second : nullptr;
   }
 
@@ -319,11 +330,15 @@ class Convolution final : public Primitive {
 }  // namespace
 
 std::unique_ptr<Primitive> convolution(const sdk::Convolution& op, const Layout& weights,
-                                       int threads, sdk::ScratchPlan& scratch) {
+                                       int threads, bool saves_scratch, sdk::ScratchPlan& scratch) {
   if (meets_known_bug(op)) return nullptr;
-  auto made = std::make_unique<Convolution>(op, weights, threads);
+  auto made = std::make_unique<Convolution>(op, weights, threads, saves_scratch);
   bool is_built = false;
-  call_to_create([&] { is_built = made->build(scratch); });
+  try {
+    call_to_create([&] { is_built = made->build(scratch); });
+  } catch (const dnnl::error&) {
+    return nullptr;  // It described a kernel that it then could not generate.
+  }
   return is_built ? std::move(made) : nullptr;
 }
 

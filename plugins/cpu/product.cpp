@@ -94,9 +94,9 @@ void LibraryProduct::operator()(const Products<float>::Data& data, std::byte* sc
 
 template <class T>
 DeepProduct<T>::DeepProduct(const Products<T>& op, int threads, bool uses_onednn,
-                            sdk::ScratchPlan& scratch)
+                            bool saves_scratch, sdk::ScratchPlan& scratch)
     : op_(op), threads_(threads), uses_onednn_(uses_onednn) {
-  constexpr std::int64_t edge = 512;
+  const std::int64_t edge = saves_scratch ? 96 : 512;
   down_ = divide_up(op.m, edge);
   rows_ = divide_up(op.m, down_);
   across_ = divide_up(op.n, edge * edge / rows_);

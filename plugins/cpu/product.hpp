@@ -63,7 +63,8 @@ class DeepProduct {
   static constexpr std::int64_t least_depth = 16385;
 
   /// With `uses_onednn`, the matrices lie as for a `LibraryProduct`.
-  DeepProduct(const Products<T>& op, int threads, bool uses_onednn, sdk::ScratchPlan& scratch);
+  DeepProduct(const Products<T>& op, int threads, bool uses_onednn, bool saves_scratch,
+              sdk::ScratchPlan& scratch);
   void operator()(const typename Products<T>::Data& data, std::byte* scratch, T alpha,
                   T beta) const;
 

@@ -14,12 +14,32 @@ struct Patch {
   }
 };
 
+/// A sum that carries its rounding error along (Kahan). A plain one stops growing at 2^24 terms.
+template <class D>
+HWY_INLINE auto compensated_sum(D d, const Patch& patch, const float* image) {
+  auto sum = hn::Zero(d);
+  auto error = sum;
+  for (std::int64_t row = 0; row < patch.rows; ++row) {
+    for (std::int64_t column = 0; column < patch.columns; ++column) {
+      const auto term = hn::Sub(hn::LoadU(d, image + patch.at(row, column)), error);
+      const auto next = hn::Add(sum, term);
+      error = hn::IfThenElseZero(hn::IsFinite(next), hn::Sub(hn::Sub(next, sum), term));
+      sum = next;
+    }
+  }
+  return sum;
+}
+
 /// `Adds`: a gradient is added to what is there, since windows may overlap.
 template <OpId Id, bool Adds, class D>
 HWY_INLINE void pool_patch(D d, const Patch& patch, std::int64_t channel, float* out,
                            const float* first, const float* second) {
   const hn::RebindToSigned<D> numbers;
   const float* image = (Id == OpId::max_pool2d_backward ? second : first) + channel;
+  if (Id == OpId::avg_pool2d && patch.area > 1024) {
+    return hn::StoreU(hn::Div(compensated_sum(d, patch, image), hn::Set(d, patch.area)), d,
+                      out + patch.pooled + channel);
+  }
   auto value = hn::Set(d, Id == OpId::avg_pool2d ? 0 : -std::numeric_limits<float>::infinity());
   auto winner = hn::Zero(numbers);
   for (std::int64_t row = 0; Id != OpId::avg_pool2d_backward && row < patch.rows; ++row) {

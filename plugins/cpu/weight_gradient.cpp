@@ -110,7 +110,8 @@ std::unique_ptr<Primitive> narrow_weight_gradient(const sdk::Convolution& op, co
                         static_cast<double>(x[3] + 2 * op.window.padding[1]);
   const bool stays_in_cache =
       padded + static_cast<double>(y[1] * y[2] * y[3] + weights.count()) <= 1 << 16;
-  if (op.written != Part::w || op.window.groups != 1 || x[1] > most_channels ||
+  const bool has_short_sums = y[0] * y[2] * y[3] <= std::int64_t{threads} << 18;
+  if (op.written != Part::w || !has_short_sums || op.window.groups != 1 || x[1] > most_channels ||
       y[1] % Correlation::filter_group != 0 || x[0] < threads || !stays_in_cache) {
     return nullptr;
   }

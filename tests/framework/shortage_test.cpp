@@ -109,6 +109,26 @@ TEST(Shortage, ThreadsWhoseBuffersFitTheLimitTogetherAreNeverRefused) {
   });
 }
 
+TEST(Shortage, ManyThreadsDoNotMultiplyScratchMemoryPastTheLimit) {
+  const Stream stream =
+      open({.backend = "cpu", .memory_limit = 80 << 20, .options = {{"threads", "48"}}}).stream();
+  const auto ones = [&](const Dims& shape) {
+    const Tensor made = stream.empty(shape);
+    ops::fill(stream, made, 1);
+    return made;
+  };
+  {
+    const Tensor a = ones({400, 20000});
+    const Tensor out = ones({400, 400});
+    ops::matmul(stream, out, a, a.transpose());
+    EXPECT_THAT(stream.download<float>(out), Each(20000));
+  }
+  const Tensor x = ones({16, 512, 14, 14});
+  const Tensor dw = ones({512, 512, 3, 3});
+  ops::conv2d_backward_weight(stream, dw, {}, ones({16, 512, 12, 12}), x);
+  EXPECT_EQ(std::ranges::count(stream.download<float>(dw), 16 * 144), dw.count());
+}
+
 TEST(Shortage, PackedCopiesOfConstantsGiveWayToTheHostsOwnMemory) {
   constexpr std::int64_t size = 1024;
   const Device device = open({.backend = "cpu", .memory_limit = 12 << 20});

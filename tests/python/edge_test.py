@@ -69,6 +69,13 @@ def test_a_deep_product_keeps_its_digits(stream, rows, depth):
     np.testing.assert_allclose(stream.download(out), 2 * exact(a) @ exact(a).T + 1000, rtol=2e-6)
 
 
+def test_a_large_window_keeps_the_digits_of_its_average(stream):
+    x, out = stream.empty((1, 1, 1000, 1000)), stream.empty((1, 1, 1, 1))
+    ops.fill(stream, x, 0.1)
+    ops.avg_pool2d(stream, out, x, window=1000)
+    assert stream.download(out).item() == pytest.approx(0.1, rel=1e-6)
+
+
 def test_a_long_row_sums_to_one(stream):
     x = stream.empty((1, 1 << 22))
     ops.random_uniform(stream, x)

@@ -43,8 +43,8 @@ class GuardedCpu {
 
  private:
   static const bp_backend& original() {
-    static const bp_backend& table = conformance::load_table(Registry().backend("cpu").path);
-    return table;
+    static const bp_backend* const table = &conformance::load_table(Registry().backend("cpu").path);
+    return *table;
   }
 
   static bp_code list_devices(const bp_settings* settings, bp_device_sink sink, void* user,

@@ -34,6 +34,28 @@ TEST(CpuEdge, PaddingAndStridesNear2To31GiveTheRightSums) {
   }
 }
 
+TEST(CpuEdge, SumsOfTwentyMillionOnesInImagesDoNotStopGrowing) {
+  constexpr std::int64_t count = 20'000'000;
+  const Stream stream = open("cpu").stream();
+  const Tensor ones = stream.empty({count});
+  ops::fill(stream, ones, 1);
+  const Tensor out = stream.empty({1, 1, 1, 1});
+  const Tensor bias = stream.empty({1});
+  const auto result = [&](const Tensor& of) { return stream.download<float>(of).at(0); };
+  for (const Dims& shape : {Dims{1, 1, 1, count}, Dims{1, 1, 4000, 5000}, Dims{50000, 1, 20, 20}}) {
+    ops::conv2d_backward_weight(stream, out, bias, ones.reshape(shape), ones.reshape(shape));
+    EXPECT_THAT((std::array{result(out), result(bias)}), Each(count)) << to_string(shape);
+  }
+  const Tensor deep = ones.reshape({1, count / 4, 2, 2});
+  ops::conv2d(stream, out, deep, deep);
+  EXPECT_EQ(result(out), count);
+  ops::conv2d_backward_input(stream, out, ones.reshape({1, count, 1, 1}),
+                             ones.reshape({count, 1, 1, 1}));
+  EXPECT_EQ(result(out), count);
+  ops::avg_pool2d(stream, out, ones.reshape({1, 1, 4000, 5000}), {.window = {4000, 5000}});
+  EXPECT_EQ(result(out), 1);
+}
+
 /// Processors take a hundred cycles over a subnormal number, and note that they have met one.
 TEST(CpuEdge, MaskedAndSaturatedValuesMakeNoSubnormalNumbers) {
   const Stream stream = plain_stream();
