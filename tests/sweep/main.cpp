@@ -33,6 +33,7 @@ class GuardedCpu {
       copy.list_devices = list_devices;
       copy.allocate = allocate;
       copy.deallocate = deallocate;
+      copy.prepare = prepare;
       return copy;
     }();
     return guarded;
@@ -40,6 +41,8 @@ class GuardedCpu {
 
   /// Whether allocations touch the guard before them, or else the one after.
   static inline bool touches_start = false;
+  /// Whether kernels are asked for as under a `memory_limit`.
+  static inline bool saves_scratch = false;
 
  private:
   static const bp_backend& original() {
@@ -79,6 +82,13 @@ class GuardedCpu {
     munmap(mapping.data(), mapping.size());
   }
 
+  static bp_code prepare(bp_context context, const bp_op* op, bp_kernel* kernel,
+                         std::uint64_t* scratch_bytes, bp_error* error) {
+    bp_op copy = *op;
+    if (saves_scratch) copy.flags |= BP_OP_SAVE_SCRATCH;
+    return original().prepare(context, &copy, kernel, scratch_bytes, error);
+  }
+
   static inline std::map<void*, std::span<char>> mappings;
 };
 
@@ -95,6 +105,7 @@ bool run_call(const Registry& registry, const Options& options, std::uint64_t se
   const bool is_cpu = options.device == "cpu";
   const std::string threads = std::to_string(std::array{1, 2, 2, 3, 4, 7, 16}[seed % 7]);
   GuardedCpu::touches_start = seed % 5 == 0;
+  GuardedCpu::saves_scratch = seed % 11 < 2;
   const Device device = is_cpu
                             ? registry.open({.backend = "cpu", .options = {{"threads", threads}}})
                             : registry.open(options.device);
