@@ -26,7 +26,7 @@ void cross_two_streams_on_one_queue() {
       std::this_thread::yield();
     }
   });
-  for (int round = 0; round < (is_sanitized ? 500 : 2000); ++round) {
+  for (int round = 0; round < (is_sanitized ? 500 : 8000); ++round) {
     streams[1].enqueue([] { std::this_thread::yield(); });
     streams[0].wait(streams[1].record());
     streams[0].synchronize();
