@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <ctime>
 #include <future>
 #include <thread>
 
@@ -24,6 +25,15 @@ double median(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
+/// OpenMP's idle threads spin for milliseconds, which would take a core from the next side's turn.
+void wait_for_idle_threads() {
+  for (int i = 0; i < 100; ++i) {
+    const std::clock_t before = std::clock();
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    if (std::clock() - before < CLOCKS_PER_SEC / 2000) return;
+  }
+}
+
 /// A side, in batches that are long enough to time.
 class Timed {
  public:
@@ -36,15 +46,21 @@ class Timed {
     }
   }
 
+  /// The seconds of one call, after a batch that wakes this side's threads and fills the caches.
+  double take_turn() {
+    wait_for_idle_threads();
+    side_(count_);
+    return seconds_each();
+  }
+
+ private:
   double seconds_each() {
-    if (count_ > 1) side_(1);  // The other side has had the caches.
     const auto start = std::chrono::steady_clock::now();
     const double own = side_(count_);
     const std::chrono::duration<double> all = std::chrono::steady_clock::now() - start;
     return (own > 0 ? own : all.count()) / static_cast<double>(count_);
   }
 
- private:
   Side side_;
   std::int64_t count_ = 1;
 };
@@ -56,9 +72,9 @@ void run_in_turns(benchmark::State& state, const Sides& sides) {
   std::vector<double> own_times;
   std::vector<std::vector<double>> peer_times(peers.size());
   for (auto _ : state) {  // NOLINT(clang-analyzer-deadcode.DeadStores)
-    state.SetIterationTime(own_times.emplace_back(ours.seconds_each()));
+    state.SetIterationTime(own_times.emplace_back(ours.take_turn()));
     for (std::size_t i = 0; i < peers.size(); ++i)
-      peer_times[i].push_back(peers[i].seconds_each() / sides.peer_work);
+      peer_times[i].push_back(peers[i].take_turn() / sides.peer_work);
   }
   std::vector<double> best = *std::min_element(
       peer_times.begin(), peer_times.end(), [](auto& a, auto& b) { return median(a) < median(b); });
