@@ -5,10 +5,8 @@
 ///  3. `DeviceState::mutex_`     held while a queue or a stream is made
 ///  4. `Tracer::mutex_`, `LoadedModule::mutex_`, `NativeWatches::mutex`
 ///  5. `Order::mutex`            the validator's
-///  6. `StreamState::mutex_`     never two of them, and never across a call to a backend or the
-///  host
-///  7. `Allocator::mutex_`       never two of them, and never across a call to a backend or a
-///  stream
+///  6. `StreamState::mutex_`     never two, nor across a call to a backend or the host
+///  7. `Allocator::mutex_`       never two, nor across a call to a backend or a stream
 ///  8. `PhysicalDevice::calls`   held across each call to a backend that is not thread-safe
 ///  9. `TraceFile::mutex_`, and those under which nothing else is taken: `PlanCache`,
 ///     `ModuleCache`, `Constant`, `FencePool`, `HostAllocator` and `Block::others_mutex`
