@@ -15,7 +15,7 @@ TEST(CudaMachine, AGpuWithNoMachineCodeNeedsADriverThatCompilesThePtx) {
     cuda_standin::set_model({.compute_capability = compute_capability, .driver_lead = driver_lead});
     return cuda_registry().open("cuda:0").id();
   };
-  EXPECT_EQ(open(86, -10), "cuda:0");
+  EXPECT_EQ(open(91, -10), "cuda:0");
   EXPECT_EQ(open(150, 0), "cuda:0");
   EXPECT_ERROR(open(150, -10), unavailable, "15.0", "sm_90", "upgrade the driver");
   EXPECT_ERROR(open(70, 0), unavailable, "7.0", "sm_75");
