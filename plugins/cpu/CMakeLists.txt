@@ -22,6 +22,7 @@ backplane_add_plugin(cpu
   reduction.cpp
   rows.cpp
   simd.cpp
+  static_destructors.cpp
   system.cpp
   thread_pool.cpp
   weight_gradient.cpp)

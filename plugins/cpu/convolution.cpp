@@ -1,4 +1,3 @@
-#include <atomic>
 
 #include "direct_convolution.hpp"
 #include "elementwise.hpp"
@@ -68,7 +67,6 @@ class ConvolutionKernel final : public Kernel {
     }
     if (!primitive_ || !primitive_->run(data, sdk::pointer(launch.scratch)))
       convolve_directly(op_, weights_, threads_, data);
-    if (!has_run_.exchange(true)) onednn::watch_for_exit();
     epilogue_(threads_, data[Part::y], nullptr);
     for (std::size_t i = 0; i < operands_.size() && operands_[i]; ++i) {
       if (is_written(i))
@@ -88,7 +86,6 @@ class ConvolutionKernel final : public Kernel {
   sdk::ScratchPlan scratch_;
   std::array<std::optional<Staged>, 4> operands_;
   std::unique_ptr<Primitive> primitive_;  ///< Null if only `convolve_directly` takes the op.
-  std::atomic<bool> has_run_{false};
 };
 
 }  // namespace

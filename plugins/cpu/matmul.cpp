@@ -1,4 +1,3 @@
-#include <atomic>
 #include <backplane/sdk/product.hpp>
 
 #include "elementwise.hpp"
@@ -120,7 +119,6 @@ class MatmulKernel final : public Kernel {
     } else {
       multiply_in_tiles(data, alpha, beta);
     }
-    if (uses_onednn_ && alpha != 0 && !has_run_.exchange(true)) onednn::watch_for_exit();
     epilogue_(threads_, data[0], op_.bias ? sdk::pointer(launch.inputs[2]) : nullptr);
     c_.write_back(threads_, launch.outputs[0], launch);
   }
@@ -236,7 +234,6 @@ class MatmulKernel final : public Kernel {
   std::uint64_t partials_ = 0;
   std::optional<LibraryProduct> library_;
   std::optional<DeepProduct<T>> deep_;
-  std::atomic<bool> has_run_{false};
 };
 
 }  // namespace

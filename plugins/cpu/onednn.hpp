@@ -38,8 +38,4 @@ bool multiply(Matrix<float> c, Matrix<const float> a, Matrix<const float> b, std
 /// would crash without it.
 void check_room_for_code();
 
-/// oneDNN makes static objects as it first needs them, and `exit` destroys the newest first. Call
-/// this after a kernel's first run, so that the plugin stops using them before that.
-void watch_for_exit();
-
 }  // namespace backplane::cpu::onednn

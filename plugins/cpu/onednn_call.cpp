@@ -3,11 +3,10 @@
 #include <pthread.h>
 
 #include <atomic>
-#include <bit>
-#include <cstdlib>
 #include <unordered_map>
 
 #include "openmp.hpp"
+#include "static_destructors.hpp"
 #include "system.hpp"
 
 namespace backplane::cpu::onednn {
@@ -47,6 +46,10 @@ void end_calls() {
   pthread_rwlock_unlock(&calls);
 }
 
+[[gnu::constructor]] void end_calls_at_exit() {
+  run_before_static_destructors(reinterpret_cast<const void*>(dnnl_engine_create), end_calls);
+}
+
 }  // namespace
 
 std::string version() {
@@ -60,13 +63,6 @@ bool is_usable() {
   const unsigned runtime = dnnl::version()->cpu_runtime;
   return runtime == DNNL_RUNTIME_OMP || runtime == DNNL_RUNTIME_SEQ ||
          runtime == DNNL_RUNTIME_THREADPOOL;
-}
-
-void watch_for_exit() {
-  // The C library keeps each handler, so they thin out once oneDNN has long made all it needs.
-  static std::atomic<std::uint64_t> count{0};
-  if (const std::uint64_t nth = ++count; !is_exiting && (nth < 1024 || std::has_single_bit(nth)))
-    static_cast<void>(std::atexit(end_calls));
 }
 
 bool call(Needs needs, const std::function<void()>& work) {
@@ -88,9 +84,7 @@ void check_room_for_code() {
 
 bool call_to_create(const std::function<void()>& work) {
   check_room_for_code();
-  const bool was_called = call(Needs::static_objects, work);
-  watch_for_exit();
-  return was_called;
+  return call(Needs::static_objects, work);
 }
 
 /// Never destroyed, since kernels may be released during exit.

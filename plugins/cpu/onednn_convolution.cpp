@@ -19,7 +19,7 @@ bool meets_known_bug(const sdk::Convolution& op) {
   const sdk::Window& window = op.window;
   const bool is_strided_1x1 =
       window.size[0] * window.size[1] == 1 && window.stride[0] * window.stride[1] > 1;
-  // Its issue 6035, in every version up to 3.13: the kernel's copy of `x` overruns its buffer.
+  // Its bug 6035, in every version up to 3.13: the kernel's copy of `x` overruns its buffer.
   return op.written == Part::w && is_strided_1x1 && op.operands[Part::w].shape[1] < 16;
 }
 

@@ -41,7 +41,8 @@ TEST(Exit, WhileOtherThreadsFeedTheirStreams) {
     place([] { std::exit(9); });
     for (;;) pause();
   };
-  for (int round = 0; round < 3; ++round) {
+  // oneDNN is still making its static objects in some rounds.
+  for (int round = 0; round < (is_sanitized ? 3 : 30); ++round) {
     EXPECT_EXIT(exit_from([](auto end) { end(); }), ExitedWithCode(9), "");
     EXPECT_EXIT(exit_from([](auto end) { std::thread(end).detach(); }), ExitedWithCode(9), "");
   }
