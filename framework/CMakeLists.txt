@@ -11,7 +11,7 @@ add_library(backplane_loading OBJECT
   src/core/log.cpp
   src/core/process.cpp
   src/core/text.cpp
-  src/device/abi_call.cpp
+  src/backend/abi_call.cpp
   src/registry/device_list.cpp
   src/registry/library_file.cpp
   src/registry/plugin.cpp)
@@ -33,64 +33,10 @@ target_link_libraries(backplane_probe PRIVATE backplane_loading)
 set_target_properties(backplane_probe PROPERTIES
   OUTPUT_NAME backplane-probe RUNTIME_OUTPUT_DIRECTORY ${BACKPLANE_PLUGIN_OUTPUT_DIRECTORY})
 
-add_library(backplane SHARED
-  $<TARGET_OBJECTS:backplane_loading>
-  src/config/config.cpp
-  src/config/settings.cpp
-  src/config/size.cpp
-  src/config/source_text.cpp
-  src/config/toml_reader.cpp
-  src/core/object.cpp
-  src/core/version.cpp
-  src/debug/clock.cpp
-  src/debug/overrun.cpp
-  src/debug/trace_file.cpp
-  src/debug/tracer.cpp
-  src/debug/validator.cpp
-  src/device/current.cpp
-  src/device/device.cpp
-  src/device/device_state.cpp
-  src/device/open_devices.cpp
-  src/device/physical_device.cpp
-  src/device/plugin_context.cpp
-  src/device/plugin_extensions.cpp
-  src/memory/allocator.cpp
-  src/memory/arena.cpp
-  src/memory/block.cpp
-  src/memory/block_cache.cpp
-  src/memory/buffer.cpp
-  src/memory/constant.cpp
-  src/memory/tensor.cpp
-  src/memory/views.cpp
-  src/ops/fallback.cpp
-  src/ops/module.cpp
-  src/ops/named_op.cpp
-  src/ops/plan.cpp
-  src/ops/run.cpp
-  src/ops/signature.cpp
-  src/ops/tensor_transfer.cpp
-  src/ops/validate.cpp
-  src/ops/vendor_op.cpp
-  src/registry/backend_options.cpp
-  src/registry/catalog.cpp
-  src/registry/debug_settings.cpp
-  src/registry/discovery.cpp
-  src/registry/probe.cpp
-  src/registry/registry.cpp
-  src/registry/selection.cpp
-  src/registry/smoke_test.cpp
-  src/stream/event.cpp
-  src/stream/execute.cpp
-  src/stream/failure_ledger.cpp
-  src/stream/graph.cpp
-  src/stream/host_code.cpp
-  src/stream/marker.cpp
-  src/stream/progress.cpp
-  src/stream/stream.cpp
-  src/stream/submit.cpp
-  src/stream/thread_mode.cpp
-  src/stream/transfer.cpp
-  src/stream/worker.cpp)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} src/*/*.cpp src/*/*/*.cpp)
+get_target_property(loading_sources backplane_loading SOURCES)
+list(REMOVE_ITEM sources ${loading_sources} src/probe/main.cpp)
+add_library(backplane SHARED $<TARGET_OBJECTS:backplane_loading> ${sources})
 add_library(Backplane::backplane ALIAS backplane)
 
 target_compile_features(backplane PUBLIC cxx_std_20)
@@ -123,7 +69,6 @@ set_target_properties(backplane PROPERTIES
   UNITY_BUILD ${BACKPLANE_UNITY_BUILD}
   UNITY_BUILD_MODE GROUP)
 # What a small op or an allocation passes through is one batch, so that it can be inlined.
-get_target_property(sources backplane SOURCES)
 foreach(source IN LISTS sources)
   if(source MATCHES "/(object|plugin_context|allocator|block|block_cache|tensor|plan|run|execute|stream|submit)[.]cpp")
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP calls)
@@ -131,7 +76,7 @@ foreach(source IN LISTS sources)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP choosing)
   elseif(source MATCHES "^src/(debug|ops)/" AND NOT source MATCHES trace_file)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ops)
-  elseif(source MATCHES "^src/(device|memory|stream)/")
+  elseif(source MATCHES "^src/(api|backend|device|memory|stream|timeline)/|layouts")
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP devices)
   endif()
 endforeach()

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "core/layouts.hpp"
 #include "core/text.hpp"
 #include "debug/clock.hpp"
-#include "memory/views.hpp"
 #include "stream/graph.hpp"
 
 namespace backplane::detail {

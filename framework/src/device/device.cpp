@@ -1,7 +1,7 @@
 #include <backplane/device.hpp>
 
+#include "backend/host_allocator.hpp"
 #include "core/text.hpp"
-#include "device/host_allocator.hpp"
 #include "memory/arena_state.hpp"
 #include "memory/buffer_state.hpp"
 

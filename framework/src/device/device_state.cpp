@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <random>
 
+#include "backend/host_allocator.hpp"
+#include "backend/module_cache.hpp"
 #include "core/log.hpp"
 #include "debug/clock.hpp"
 #include "debug/tracer.hpp"
-#include "device/host_allocator.hpp"
 #include "device/open_devices.hpp"
 #include "memory/arena_state.hpp"
 #include "memory/constant.hpp"
-#include "ops/module_cache.hpp"
 #include "ops/plan_cache.hpp"
 
 namespace backplane::detail {

@@ -5,7 +5,7 @@
 #include <map>
 #include <unordered_set>
 
-#include "device/plugin_context.hpp"
+#include "backend/plugin_context.hpp"
 #include "memory/allocator.hpp"
 #include "stream/stream_state.hpp"
 

@@ -3,6 +3,7 @@
 #include <backplane/host_buffer.hpp>
 #include <backplane/tensor.hpp>
 
+#include "core/layouts.hpp"
 #include "memory/constant.hpp"
 
 namespace backplane::detail {
@@ -63,8 +64,5 @@ BufferState& state_on(const DeviceState& device, const H& buffer, std::string_vi
 inline Region region_of(const Tensor& tensor, Use use) {
   return state_of(tensor.buffer()).region(tensor.offset(), tensor.layout().extent(), use);
 }
-
-/// The bytes of a dense tensor. Throws `invalid_argument` for a wrong shape or dtype.
-std::uint64_t dense_bytes(const Dims& shape, DType dtype);
 
 }  // namespace backplane::detail

@@ -1,24 +1,13 @@
 #include <backplane/tensor.hpp>
 
 #include "core/checked.hpp"
+#include "core/layouts.hpp"
 #include "memory/buffer_state.hpp"
-#include "memory/views.hpp"
 
 namespace backplane {
 
 using detail::refuse;
 using detail::resolve_axis;
-
-std::uint64_t detail::dense_bytes(const Dims& shape, DType dtype) {
-  if (to_string(dtype).empty()) refuse(static_cast<int>(dtype), " is not a dtype");
-  // Sizes of 0 are left out at first, so that the strides of an empty tensor fit too.
-  auto bytes = static_cast<std::int64_t>(size_of(dtype));
-  for (const std::int64_t size : shape) {
-    if (size < 0) refuse("the shape ", shape, " has a negative size");
-    if (size > 0) bytes = checked_mul(bytes, size);
-  }
-  return shape.product() == 0 ? 0 : static_cast<std::uint64_t>(bytes);
-}
 
 namespace {
 
@@ -111,31 +100,14 @@ Tensor Tensor::permute(const Dims& axes) const {
 }
 
 Tensor Tensor::reshape(const Dims& shape) const {
-  Tensor result = *this;
-  Layout& to = result.layout_;
-  to.shape = complete_shape(layout_, shape);
-  to.strides = dense_strides(to.shape);
-  if (is_dense()) return result;
-
-  // Each new axis is cut from a run of old axes that step evenly, innermost first.
-  std::size_t axis = rank();
-  std::int64_t left = 1;
-  std::int64_t stride = 1;
-  for (std::size_t i = to.rank(); i-- > 0;) {
-    while (left % to.shape[i] != 0) {
-      --axis;
-      if (layout_.shape[axis] == 1) continue;
-      if (left == 1) stride = strides()[axis];
-      if (strides()[axis] != stride * left) {
-        refuse("a tensor of shape ", layout_.shape, " and strides ", strides(),
-               " cannot be viewed as ", to.shape, "; copy it to a dense tensor first");
-      }
-      left *= layout_.shape[axis];
-    }
-    to.strides[i] = stride;
-    stride *= to.shape[i];
-    left /= to.shape[i];
+  const Dims wanted = complete_shape(layout_, shape);
+  const auto layout = detail::reshape_to(layout_, wanted);
+  if (!layout) {
+    refuse("a tensor of shape ", layout_.shape, " and strides ", strides(), " cannot be viewed as ",
+           wanted, "; copy it to a dense tensor first");
   }
+  Tensor result = *this;
+  result.layout_ = *layout;
   return result;
 }
 

@@ -1,9 +1,9 @@
 /// Runs an op that a device declines on the CPU backend, in the stream's order.
 #include "ops/fallback.hpp"
 
+#include "core/layouts.hpp"
 #include "core/log.hpp"
 #include "debug/validator.hpp"
-#include "memory/views.hpp"
 #include "ops/plan_cache.hpp"
 #include "stream/graph.hpp"
 #include "stream/transfer.hpp"

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/layouts.hpp"
 #include "core/text.hpp"
 #include "device/device_state.hpp"
-#include "memory/views.hpp"
 #include "ops/fallback.hpp"
 #include "ops/plan_cache.hpp"
 #include "ops/validate.hpp"

@@ -1,10 +1,10 @@
 /// Uploads and downloads tensors, whose elements the host has in row-major order.
 #include <cstring>
 
+#include "core/layouts.hpp"
 #include "core/text.hpp"
 #include "debug/clock.hpp"
 #include "debug/validator.hpp"
-#include "memory/views.hpp"
 #include "ops/plan.hpp"
 #include "stream/transfer.hpp"
 

@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "core/checked.hpp"
-#include "memory/views.hpp"
+#include "core/layouts.hpp"
 
 namespace backplane::detail {
 namespace {

@@ -1,8 +1,8 @@
 #include "ops/vendor_op.hpp"
 
+#include "core/layouts.hpp"
 #include "core/text.hpp"
 #include "debug/overrun.hpp"
-#include "memory/views.hpp"
 #include "ops/plan_cache.hpp"
 
 namespace backplane::detail {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <bit>
 
+#include "backend/abi_call.hpp"
 #include "core/exit.hpp"
 #include "core/float_mode.hpp"
 #include "core/text.hpp"
-#include "device/abi_call.hpp"
 
 namespace backplane::detail {
 namespace {

@@ -8,11 +8,11 @@
 #include <boost/dll/shared_library.hpp>
 #include <cfenv>
 
+#include "backend/abi_call.hpp"
 #include "config/selector.hpp"
 #include "core/exit.hpp"
 #include "core/log.hpp"
 #include "core/memo.hpp"
-#include "device/abi_call.hpp"
 #include "registry/library_file.hpp"
 
 namespace backplane::detail {

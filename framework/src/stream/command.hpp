@@ -7,6 +7,7 @@
 #include <span>
 #include <variant>
 
+#include "backend/shared_kernel.hpp"
 #include "stream/marker.hpp"
 
 namespace backplane::detail {
@@ -34,16 +35,6 @@ struct Region {
   Region part(std::uint64_t start, std::uint64_t length) const {
     return {block, offset + start, length, use};
   }
-};
-
-/// A backend's kernel, which is released when no cache or unfinished launch refers to it.
-struct SharedKernel final : Object {
-  explicit SharedKernel(std::unique_ptr<Kernel> prepared) : kernel(std::move(prepared)) {}
-
-  /// On another cache line than the count, which the submitting thread keeps changing.
-  alignas(64) const std::unique_ptr<Kernel> kernel;
-  /// The stretch of a stream that last took a reference, so that its next launch need not.
-  std::atomic<std::uint64_t> kept_by{0};
 };
 
 struct Copy {

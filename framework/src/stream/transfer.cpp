@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/layouts.hpp"
 #include "memory/buffer_state.hpp"
-#include "memory/views.hpp"
 
 namespace backplane::detail {
 namespace {

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
+#include "backend/abi_call.hpp"
+#include "backend/physical_device.hpp"
 #include "core/float_mode.hpp"
 #include "core/text.hpp"
-#include "device/abi_call.hpp"
-#include "device/physical_device.hpp"
 
 namespace backplane::detail {
 
@@ -20,7 +20,10 @@ class PluginContext final : public DeviceContext {
                 const std::vector<std::string>& option_values);
   ~PluginContext() override;
 
-  /// Tells which optional calls exist.
+  /// Such as "cuda:0".
+  const std::string& id() const { return id_; }
+  const DeviceInfo& info() const { return info_; }
+  /// The plugin's C table, which tells which optional calls exist.
   const bp_backend& table() const { return table_; }
   bool has_queues() const { return table_.queue_create != nullptr; }
   const PhysicalDevice& physical() const { return physical_; }
@@ -104,8 +107,10 @@ class PluginContext final : public DeviceContext {
 
   const bp_backend& table_;
   PhysicalDevice& physical_;
-  std::string prefix_;
-  bool serialised_;
+  const DeviceInfo info_;
+  const std::string id_;
+  const std::string prefix_;  ///< Of error messages.
+  const bool serialised_;
   bp_context context_ = nullptr;
   // All null, unless the backend has the whole group.
   bp_modules modules_{};

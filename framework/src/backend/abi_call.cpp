@@ -1,4 +1,4 @@
-#include "device/abi_call.hpp"
+#include "backend/abi_call.hpp"
 
 #include <algorithm>
 #include <cstring>

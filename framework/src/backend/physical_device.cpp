@@ -1,4 +1,4 @@
-#include "device/physical_device.hpp"
+#include "backend/physical_device.hpp"
 
 #include <map>
 #include <tuple>

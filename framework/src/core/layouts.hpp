@@ -7,14 +7,26 @@
 
 namespace backplane::detail {
 
+/// The bytes of a dense tensor. Throws `invalid_argument` for a wrong shape or dtype.
+std::uint64_t dense_bytes(const Dims& shape, DType dtype);
+
 /// Counts a negative axis from the end. Throws `invalid_argument` if there is no such axis.
 std::size_t resolve_axis(std::int64_t axis, std::size_t rank);
 
 /// `layout` repeated to `shape` by NumPy's rules, if it can be.
 std::optional<Layout> broadcast_to(const Layout& layout, const Dims& shape);
 
-inline Layout dense_like(const Layout& layout) {
-  return {layout.dtype, layout.shape, dense_strides(layout.shape)};
+/// The same elements in row-major order in another shape of as many, if strides can express that.
+std::optional<Layout> reshape_to(const Layout& layout, const Dims& shape);
+
+inline Layout dense_layout(DType dtype, const Dims& shape) {
+  return {dtype, shape, dense_strides(shape)};
+}
+inline Layout dense_like(const Layout& layout) { return dense_layout(layout.dtype, layout.shape); }
+
+/// Whether there are bytes between its first element and its last that belong to no element.
+inline bool has_gaps(const Layout& layout) {
+  return layout.extent() > layout.count() * size_of(layout.dtype);
 }
 
 /// Whether they put the same elements in the same places.

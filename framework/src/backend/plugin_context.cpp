@@ -1,11 +1,11 @@
-#include "device/plugin_context.hpp"
+#include "backend/plugin_context.hpp"
 
 #include <cstdlib>
 
+#include "backend/abi_call.hpp"
 #include "core/checked.hpp"
 #include "core/exit.hpp"
 #include "core/poll.hpp"
-#include "device/abi_call.hpp"
 
 namespace backplane::detail {
 
@@ -55,7 +55,9 @@ PluginContext::PluginContext(const bp_backend& table, int index, const DeviceInf
                              const std::vector<std::string>& option_values)
     : table_(table),
       physical_(PhysicalDevice::find(&table, index, info.uuid)),
-      prefix_(cat(table.name, ":", index, ": ")),
+      info_(info),
+      id_(cat(table.name, ":", index)),
+      prefix_(id_ + ": "),
       serialised_(!info.thread_safe) {
   check_not_lost();
   const CallSettings settings(option_values);

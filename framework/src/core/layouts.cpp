@@ -1,14 +1,14 @@
-#include "memory/views.hpp"
+#include "core/layouts.hpp"
 
 #include <algorithm>
 #include <vector>
 
-#include "core/text.hpp"
+#include "core/checked.hpp"
 
 namespace backplane::detail {
 namespace {
 
-/// `step` times a whole number in [low, high].
+/// `step` times an integer in [low, high].
 struct Term {
   std::int64_t step, low, high;
 };
@@ -59,6 +59,17 @@ class SumSearch {
 
 }  // namespace
 
+std::uint64_t dense_bytes(const Dims& shape, DType dtype) {
+  if (to_string(dtype).empty()) refuse(static_cast<int>(dtype), " is not a dtype");
+  // Sizes of 0 are left out at first, so that the strides of an empty tensor fit too.
+  auto bytes = static_cast<std::int64_t>(size_of(dtype));
+  for (const std::int64_t size : shape) {
+    if (size < 0) refuse("the shape ", shape, " has a negative size");
+    if (size > 0) bytes = checked_mul(bytes, size);
+  }
+  return shape.product() == 0 ? 0 : static_cast<std::uint64_t>(bytes);
+}
+
 std::size_t resolve_axis(std::int64_t axis, std::size_t rank) {
   const auto count = static_cast<std::int64_t>(rank);
   if (axis < -count || axis >= count) refuse("a tensor of rank ", rank, " has no axis ", axis);
@@ -73,6 +84,28 @@ std::optional<Layout> broadcast_to(const Layout& layout, const Dims& shape) {
     const bool kept = i >= added && layout.shape[i - added] == shape[i];
     if (i >= added && !kept && layout.shape[i - added] != 1) return std::nullopt;
     result.strides[i] = kept ? layout.strides[i - added] : 0;
+  }
+  return result;
+}
+
+std::optional<Layout> reshape_to(const Layout& layout, const Dims& shape) {
+  Layout result = dense_layout(layout.dtype, shape);
+  if (layout.is_dense()) return result;
+  // Each new axis is cut from a run of old axes that step evenly, innermost first.
+  std::size_t axis = layout.rank();
+  std::int64_t left = 1;
+  std::int64_t stride = 1;
+  for (std::size_t i = shape.size(); i-- > 0;) {
+    while (left % shape[i] != 0) {
+      --axis;
+      if (layout.shape[axis] == 1) continue;
+      if (left == 1) stride = layout.strides[axis];
+      if (layout.strides[axis] != stride * left) return std::nullopt;
+      left *= layout.shape[axis];
+    }
+    result.strides[i] = stride;
+    stride *= shape[i];
+    left /= shape[i];
   }
   return result;
 }

@@ -5,8 +5,8 @@
 #include <map>
 #include <mutex>
 
+#include "backend/plugin_context.hpp"
 #include "core/object.hpp"
-#include "device/plugin_context.hpp"
 
 namespace backplane::detail {
 

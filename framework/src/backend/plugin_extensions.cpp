@@ -1,7 +1,7 @@
 /// The calls of extensions.h.
+#include "backend/plugin_context.hpp"
 #include "core/exit.hpp"
 #include "core/log.hpp"
-#include "device/plugin_context.hpp"
 
 namespace backplane::detail {
 

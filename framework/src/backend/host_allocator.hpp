@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "device/plugin_context.hpp"
+#include "backend/plugin_context.hpp"
 
 namespace backplane::detail {
 
