@@ -18,7 +18,7 @@ TEST(CudaMachine, AGpuWithNoMachineCodeNeedsADriverThatCompilesThePtx) {
   EXPECT_EQ(open(91, -10), "cuda:0");
   EXPECT_EQ(open(150, 0), "cuda:0");
   EXPECT_ERROR(open(150, -10), unavailable, "15.0", "sm_90", "upgrade the driver");
-  EXPECT_ERROR(open(70, 0), unavailable, "7.0", "sm_75");
+  EXPECT_ERROR(open(70, 0), unavailable, "7.0", "was built for", "sm_90");
 }
 
 TEST(CudaMachine, AMigInstanceHasTheUuidThatNvidiaSmiShows) {
