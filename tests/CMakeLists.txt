@@ -36,6 +36,7 @@ endfunction()
 
 add_subdirectory(abi)
 add_python_test(abi/abi_test.py)
+add_python_test(framework/floors_test.py)
 add_python_test(framework/relocation_test.py)
 add_python_test(sdk/check_test.py)
 add_python_test(sdk/cli_test.py)

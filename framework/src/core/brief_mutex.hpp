@@ -27,12 +27,12 @@ class BriefMutex {
 
  private:
   [[gnu::noinline]] void lock_slowly() {
-    for (int turn = 0; is_held_.load(std::memory_order_relaxed) ||
-                       is_held_.exchange(true, std::memory_order_acquire);
-         turn += turn < 120 ? 1 : 0) {
-      if (turn < 100) {
+    for (int attempt = 0; is_held_.load(std::memory_order_relaxed) ||
+                          is_held_.exchange(true, std::memory_order_acquire);
+         attempt += attempt < 120 ? 1 : 0) {
+      if (attempt < 100) {
         relax();
-      } else if (turn < 120) {
+      } else if (attempt < 120) {
         std::this_thread::yield();
       } else {
         // Yielding does not let a holder of lower priority run.

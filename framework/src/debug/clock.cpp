@@ -1,7 +1,5 @@
 #include "debug/clock.hpp"
 
-#include "debug/overrun.hpp"
-
 namespace backplane::detail {
 
 /// A forked child starts anew, since the parent's lock may be held. Never destroyed.
@@ -13,7 +11,7 @@ Order& Order::get() {
 
 Moment Order::snapshot(const StreamState& stream) {
   const std::lock_guard lock(mutex);
-  const auto found = streams_.find(stream.serial());
+  const auto found = streams_.find(stream.identity().serial);
   return found == streams_.end() ? nullptr : std::make_shared<Clock>(found->second);
 }
 
@@ -26,35 +24,31 @@ void Order::stream_waits(const StreamState& stream, const Moment& moment) {
   if (!moment) return;
   Order& order = get();
   const std::lock_guard lock(order.mutex);
-  order.merge(order.streams_[stream.serial()], *moment);
+  order.merge(order.streams_[stream.identity().serial],
+              *std::static_pointer_cast<const Clock>(moment));
 }
 
 void Order::host_saw(const Moment& moment) {
   if (!moment) return;
   Order& order = get();
   const std::lock_guard lock(order.mutex);
-  order.merge(order.host_, *moment);
+  order.merge(order.host_, *std::static_pointer_cast<const Clock>(moment));
 }
 
-void Order::stream_is_gone(const StreamState& stream) noexcept {
+void Order::forget(const StreamState& stream) noexcept {
   if (!is_on()) return;
   Order& order = get();
   const std::lock_guard lock(order.mutex);
-  order.streams_.erase(stream.serial());
+  order.streams_.erase(stream.identity().serial);
 }
 
 std::uint64_t Order::tick(const StreamState& stream) {
-  return streams_[stream.serial()].tick(stream.serial());
+  return streams_[stream.identity().serial].tick(stream.identity().serial);
 }
 
 bool Order::is_after(const StreamState& on, std::uint64_t stream, std::uint64_t number) {
-  return stream == on.serial() || host_.of(stream) >= number ||
-         streams_[on.serial()].of(stream) >= number;
-}
-
-HostWait::HostWait(StreamState& stream) : moment_(Order::now(stream)) {
-  if (moment_) stream.check_may_block();
-  if (stream.device().validates()) check_native_writes(stream);
+  return stream == on.identity().serial || host_.of(stream) >= number ||
+         streams_[on.identity().serial].of(stream) >= number;
 }
 
 }  // namespace backplane::detail

@@ -9,11 +9,11 @@
 #include <memory>
 #include <mutex>
 
+#include "stream/stream_state.hpp"
+
 namespace backplane::detail {
 
-class StreamState;
-
-/// For each stream, by its serial number, how many of its operations have happened.
+/// A vector clock: for each stream, by its serial number, how many of its operations have happened.
 class Clock {
  public:
   std::uint64_t of(std::uint64_t stream) const {
@@ -34,9 +34,6 @@ class Clock {
   std::map<std::uint64_t, std::uint64_t> counts_;
 };
 
-/// A stream's clock at some point; null if nothing has happened there.
-using Moment = std::shared_ptr<const Clock>;
-
 /// The clocks of the process. A chain of events may pass through a device that is not validated, so
 /// once one device is, every stream has a clock.
 class Order {
@@ -44,14 +41,15 @@ class Order {
   static Order& get();
   static void start() { is_kept = true; }
 
+  /// A copy of the stream's clock; null if nothing has happened there.
   static Moment now(const StreamState& stream) {
     return is_on() ? get().snapshot(stream) : nullptr;
   }
   static void stream_waits(const StreamState& stream, const Moment& moment);
   static void host_saw(const Moment& moment);
-  static void stream_is_gone(const StreamState& stream) noexcept;
+  static void forget(const StreamState& stream) noexcept;
 
-  // These need the lock, which also guards every block's `Shadow`.
+  // These two need the lock.
 
   /// Counts an operation, and gives its number.
   std::uint64_t tick(const StreamState& stream);
@@ -69,18 +67,6 @@ class Order {
   static inline std::atomic<bool> is_kept{false};
   std::map<std::uint64_t, Clock> streams_;
   Clock host_;
-};
-
-/// Spans the host's wait for a stream, after which its work has ended even if it has failed.
-class HostWait {
- public:
-  explicit HostWait(StreamState& stream);
-  HostWait(const HostWait&) = delete;
-  HostWait& operator=(const HostWait&) = delete;
-  ~HostWait() { Order::host_saw(moment_); }
-
- private:
-  Moment moment_;
 };
 
 }  // namespace backplane::detail

@@ -12,25 +12,32 @@ namespace {
 constexpr std::uint8_t guard_value = 0xa5;
 constexpr std::size_t max_native_watches = 256;
 
+bool is_written(const OperandUse& operand) {
+  return operand.region.use != Use::read && operand.region.bytes > 0;
+}
+
 }  // namespace
 
-OverrunWatch::OverrunWatch(StreamState& stream, const std::string& name, const Touch& touch,
-                           const Touches& all)
-    : block_(touch.buffer->block.get()),
-      lease_(touch.buffer->lease),
-      offset_(touch.end()),
-      culprit_(cat(name, " on ", stream.name(), " wrote past the end of ", touch.role, ", a ",
-                   touch.layout.dtype, touch.layout.shape)) {
-  std::uint64_t end = std::min(offset_ + guard_bytes, block_->size);
-  for (const Touch& other : all) {
-    if (other.use != Use::read && other.buffer->block.get() == block_ && other.end() > offset_)
-      end = std::min(end, std::max(other.offset, offset_));
+OverrunWatch::OverrunWatch(StreamState& stream, const HostCall& call, const OperandUse& operand,
+                           bool is_native)
+    : block_(operand.region.block),
+      lease_(lease_of(operand)),
+      offset_(operand.region.offset + operand.region.bytes),
+      is_native_(is_native),
+      culprit_(cat(call.name, " on ", stream.name(), " wrote past the end of ", operand.role,
+                   ", a ", operand.layout.dtype, operand.layout.shape)) {
+  std::uint64_t end = std::min(offset_ + guard_size, block_->size);
+  for (const OperandUse& other : call.operands) {
+    const Region& its = other.region;
+    if (its.use != Use::read && its.block == block_ && its.offset + its.bytes > offset_)
+      end = std::min(end, std::max(its.offset, offset_));
   }
   Order& order = Order::get();
   std::unique_lock lock(order.mutex);
   std::optional<bool> is_guard;
-  Shadow& shadow = shadow_of(*block_, stream.device());
-  shadow_ = block_->shadow;
+  const std::shared_ptr<Shadow> history = shadow_of(*block_, stream);
+  Shadow& shadow = *history;
+  shadow_ = history;
   pin_ = shadow.pin.lock();
   if (!pin_) shadow.pin = pin_ = std::make_shared<Ref<Block>>(block_);
   shadow.look(offset_, end, [&](std::uint64_t begin, std::uint64_t, const Shadow::State& state) {
@@ -38,7 +45,7 @@ OverrunWatch::OverrunWatch(StreamState& stream, const std::string& name, const T
     const bool may_change =
         state.writer && !state.is_guard &&
         (state.writer->name == native_code ||
-         !order.is_after(stream, state.writer->stream->serial(), state.writer->number));
+         !order.is_after(stream, state.writer->stream->identity().serial, state.writer->number));
     if (state.is_guard != *is_guard || may_change) end = std::min(end, begin);
   });
   other_writes_ = other_writes(stream);
@@ -48,12 +55,12 @@ OverrunWatch::OverrunWatch(StreamState& stream, const std::string& name, const T
   if (is_guard == true) {
     fill(stream, region(Use::write), guard_value);
   } else {
-    before_ = allocate_staging(stream, bytes_);
+    before_ = stream.memory().allocate_staging(bytes_);
     copy(stream, CopyDirection::to_host, {before_.get(), 0, bytes_}, region(Use::read));
   }
 }
 
-/// Those that may land between the two looks at the bytes.
+/// Counts the writes to the block that may land between the two looks at the bytes.
 std::uint64_t OverrunWatch::other_writes(const StreamState& stream) const {
   std::uint64_t count = 0;
   for (const auto& [writer, writes] : shadow_->writes)
@@ -67,7 +74,7 @@ bool OverrunWatch::lasts() const {
 
 void OverrunWatch::check(StreamState& stream) const {
   if (bytes_ == 0 || (lease_ && lease_->is_over)) return;
-  const Ref<Block> after = allocate_staging(stream, bytes_);
+  const Ref<Block> after = stream.memory().allocate_staging(bytes_);
   const Region seen{after.get(), 0, bytes_};
   copy(stream, CopyDirection::to_host, seen, region(Use::read));
   if (is_native_ && !before_) fill(stream, region(Use::write), guard_value);
@@ -99,62 +106,61 @@ void OverrunWatch::compare(const StreamState& stream, const Block& after) const 
   }
 }
 
-void submit_watched(StreamState& stream, const std::string& name, const Touches& touches,
-                    Command&& command) {
-  validate(stream, name, touches);
+void submit_watched(StreamState& stream, const HostCall& call, Command&& command) {
   std::vector<OverrunWatch> watches;
-  for (const Touch& touch : touches) {
-    if (touch.use != Use::read && touch.layout.count() > 0)
-      watches.emplace_back(stream, name, touch, touches);
+  for (const OperandUse& operand : call.operands) {
+    if (is_written(operand)) watches.emplace_back(stream, call, operand, false);
   }
   stream.submit(std::move(command));
   for (const OverrunWatch& watch : watches) watch.check(stream);
 }
 
-void watch_native_writes(StreamState& stream, const Touch& touch) {
-  if (touch.use == Use::read || touch.layout.count() == 0) return;
-  NativeWatches& watches = stream.native_watches();
-  std::unique_lock lock(watches.mutex);
+void NativeWatches::add(StreamState& stream, const OperandUse& operand) {
+  if (!is_written(operand)) return;
+  std::unique_lock lock(mutex_);
+  std::vector<OverrunWatch>& watches = watches_[&stream];
   // A guard that is watched already keeps what has been written to it.
-  if (std::any_of(watches.list.begin(), watches.list.end(), [&](const OverrunWatch& known) {
-        return known.block_ == touch.buffer->block.get() && known.offset_ == touch.end() &&
-               known.lasts();
+  if (std::ranges::any_of(watches, [&](const OverrunWatch& known) {
+        return known.follows(operand.region) && known.lasts();
       })) {
     return;
   }
-  const bool is_full = watches.list.size() >= max_native_watches;
+  const bool is_full = watches.size() >= max_native_watches;
   lock.unlock();
-  if (is_full) check_native_writes(stream);
-  OverrunWatch watch(stream, native_code, touch, {});
-  watch.is_native_ = true;
-  {
-    const std::lock_guard shadows(Order::get().mutex);
-    watch.other_writes_ = watch.other_writes(stream);
-  }
+  if (is_full) check(stream);
+  OverrunWatch watch(stream, {native_code, {}}, operand, true);
   lock.lock();
-  if (watches.list.size() >= max_native_watches)
-    watches.list.erase(watches.list.begin(), watches.list.begin() + max_native_watches / 2);
-  watches.list.push_back(std::move(watch));
+  if (watches.size() >= max_native_watches)
+    watches.erase(watches.begin(), watches.begin() + max_native_watches / 2);
+  watches.push_back(std::move(watch));
 }
 
-void end_watches_of_dropped_buffers(DeviceState& device) {
-  for (StreamState* stream : device.streams()) {
-    NativeWatches& watches = stream->native_watches();
-    std::unique_lock lock(watches.mutex);
-    const bool has_some = std::any_of(watches.list.begin(), watches.list.end(),
-                                      std::mem_fn(&OverrunWatch::is_dropped));
-    lock.unlock();
-    if (has_some && stream->recording() == nullptr) check_native_writes(*stream);
-  }
-}
-
-void check_native_writes(StreamState& stream) {
-  NativeWatches& watches = stream.native_watches();
-  std::unique_lock lock(watches.mutex);
-  const std::vector<OverrunWatch> due = watches.list;
-  std::erase_if(watches.list, [](const OverrunWatch& watch) { return !watch.lasts(); });
+void NativeWatches::check(StreamState& stream) {
+  std::unique_lock lock(mutex_);
+  const auto found = watches_.find(&stream);
+  if (found == watches_.end()) return;
+  const std::vector<OverrunWatch> due = found->second;
+  std::erase_if(found->second, [](const OverrunWatch& watch) { return !watch.lasts(); });
   lock.unlock();
   for (const OverrunWatch& watch : due) watch.check(stream);
+}
+
+void NativeWatches::end_those_of_dropped_buffers() {
+  std::vector<StreamState*> due;
+  std::unique_lock lock(mutex_);
+  for (const auto& [stream, watches] : watches_) {
+    if (std::ranges::any_of(watches, &OverrunWatch::is_dropped)) due.push_back(stream);
+  }
+  lock.unlock();
+  for (StreamState* stream : due) {
+    if (stream->recording() == nullptr) check(*stream);
+  }
+}
+
+void NativeWatches::forget(StreamState& stream) {
+  std::unique_lock lock(mutex_);
+  const auto dropped = watches_.extract(&stream);  // Released outside the lock.
+  lock.unlock();
 }
 
 }  // namespace backplane::detail

@@ -2,13 +2,9 @@
 
 #include <unistd.h>
 
-#include <backplane/trace_range.hpp>
-
 #include "core/log.hpp"
-#include "device/device_state.hpp"
 
-namespace backplane {
-namespace detail {
+namespace backplane::detail {
 namespace {
 
 /// The tracks of threads come after those of streams.
@@ -19,18 +15,19 @@ std::string microseconds(std::chrono::nanoseconds time) {
   return cat(count / 1000, ".", cat(1000 + count % 1000).substr(1));
 }
 
-/// What a `TraceRange` points to. It has a stream or a thread.
+/// What a `TraceRange` points to. It spans a stream's work, or a thread's time.
 class OpenRange final : public Object {
  public:
-  OpenRange(DeviceState& device, StreamState* stream, std::string_view name)
+  OpenRange(DeviceState& device, Tracer& tracer, StreamState* stream, std::string_view name)
       : device_(&device),
+        tracer_(tracer),
         span_{std::string(name), "range", 0, stream != nullptr ? stream->mark(true) : nullptr} {}
   ~OpenRange() override {
     try {
       if (span_.start) {
-        device_->tracer()->finish(std::move(span_));
+        tracer_.finish(std::move(span_));
       } else {
-        device_->tracer()->note_thread_span(span_.name, start_, std::chrono::steady_clock::now());
+        tracer_.note_thread_span(span_.name, start_, std::chrono::steady_clock::now());
       }
     } catch (const std::exception& error) {
       log(LogLevel::warning, "a range is left out of the trace: ", error.what());
@@ -39,9 +36,28 @@ class OpenRange final : public Object {
 
  private:
   const Ref<DeviceState> device_;
+  Tracer& tracer_;
   Tracer::Span span_;
   const Tracer::Time start_ = std::chrono::steady_clock::now();
 };
+
+Tracer::Span describe(const Command& command) {
+  const Action& action = command.action;
+  if (command.is_fallback) return {cat(command.name, " on the CPU"), "fallback"};
+  if (std::holds_alternative<Launch>(action)) return {std::string(command.name), "op"};
+  if (const auto* work = std::get_if<Ref<Work>>(&action)) return {(*work)->name, "op"};
+  if (const auto* fill = std::get_if<Fill>(&action)) return {"memset", "copy", fill->bytes};
+  if (const auto* peer = std::get_if<PeerCopy>(&action)) return {"peer copy", "copy", peer->bytes};
+  if (const auto* copy = std::get_if<Copy>(&action)) {
+    return {copy->direction == CopyDirection::to_device ? "upload"
+            : copy->direction == CopyDirection::to_host ? "download"
+                                                        : "copy",
+            "copy", copy->bytes};
+  }
+  if (const auto* wait = std::get_if<Wait>(&action))
+    return {"wait for " + wait->marker->timeline.name(), "wait"};
+  return {command.name.empty() ? "host task" : std::string(command.name), "task"};
+}
 
 }  // namespace
 
@@ -60,30 +76,23 @@ void Tracer::name_track(std::uint64_t track, std::string_view name) {
                 R"(,"args":{"name":)", json_string(name), "}}"));
 }
 
-Tracer::Span Tracer::describe(const Command& command) {
-  const Action& action = command.action;
-  if (command.is_fallback) return {cat(command.name, " on the CPU"), "fallback"};
-  if (std::holds_alternative<Launch>(action)) return {std::string(command.name), "op"};
-  if (const auto* work = std::get_if<Ref<Work>>(&action)) return {(*work)->name, "op"};
-  if (const auto* fill = std::get_if<Fill>(&action)) return {"memset", "copy", fill->bytes};
-  if (const auto* peer = std::get_if<PeerCopy>(&action)) return {"peer copy", "copy", peer->bytes};
-  if (const auto* copy = std::get_if<Copy>(&action)) {
-    return {copy->direction == CopyDirection::to_device ? "upload"
-            : copy->direction == CopyDirection::to_host ? "download"
-                                                        : "copy",
-            "copy", copy->bytes};
-  }
-  if (const auto* wait = std::get_if<Wait>(&action))
-    return {"wait for " + wait->marker->stream.name(), "wait"};
-  return {command.name.empty() ? "host task" : std::string(command.name), "task"};
+void Tracer::enter_timed(StreamState& stream, Command&& command) {
+  Span span = describe(command);
+  span.start = stream.mark(true);
+  stream.enter(std::move(command));
+  finish(std::move(span));
+}
+
+Ref<Object> Tracer::open_range(StreamState* stream, std::string_view name) {
+  return new OpenRange(device_, *this, stream, name);
 }
 
 void Tracer::finish(Span span) {
-  StreamState& stream = span.start->stream;
+  StreamState& stream = StreamState::of(span.start->timeline);
   span.end = stream.mark(true);
   const std::lock_guard lock(mutex_);
   const auto [entry, is_new] = pending_.try_emplace(&stream);
-  if (is_new) name_track(stream.ordinal() + 1, stream.name());
+  if (is_new) name_track(stream.identity().ordinal + 1, stream.name());
   entry->second.push_back(std::move(span));
   write_finished(entry->second);
 }
@@ -122,16 +131,16 @@ void Tracer::write(const Span& span) {
     arguments.push_back("\"failure\":" + json_string(span.end->failure->what()));
   Time from = is_timed ? *start : span.start->time;
   Time to = is_timed ? *end : span.end->time;
-  const StreamState& stream = span.start->stream;
+  const StreamState& stream = StreamState::of(span.start->timeline);
   if (span.category == std::string_view("range")) {
     arguments.push_back("\"on\":" + json_string(stream.name()));
-    return write_range(span.name, stream.ordinal() + 1, from, to, join(arguments, ","));
+    return write_range(span.name, stream.identity().ordinal + 1, from, to, join(arguments, ","));
   }
   // The markers of threads that share a stream interleave, but its commands do not.
   Time& busy_until = busy_until_[&stream];
   from = std::max(from, busy_until);
   busy_until = to = std::max(from, to);
-  write_event('X', span.name, span.category, stream.ordinal() + 1, from,
+  write_event('X', span.name, span.category, stream.identity().ordinal + 1, from,
               cat("\"dur\":", microseconds(to - from), ",\"args\":{", join(arguments, ","), "}"));
 }
 
@@ -178,18 +187,4 @@ void Tracer::close() {
   anchor_ = nullptr;
 }
 
-}  // namespace detail
-
-TraceRange::TraceRange(const Stream& stream, std::string_view name) {
-  detail::StreamState& on = detail::state_of(stream);
-  if (on.device().tracer() != nullptr && on.recording() == nullptr)
-    detail::Access::attach<TraceRange>(*this, *new detail::OpenRange(on.device(), &on, name));
-}
-
-TraceRange::TraceRange(const Device& device, std::string_view name) {
-  detail::DeviceState& on = detail::state_of(device);
-  if (on.tracer() != nullptr)
-    detail::Access::attach<TraceRange>(*this, *new detail::OpenRange(on, nullptr, name));
-}
-
-}  // namespace backplane
+}  // namespace backplane::detail

@@ -5,11 +5,9 @@
 #include <map>
 
 #include "debug/trace_file.hpp"
-#include "stream/command.hpp"
+#include "device/device_state.hpp"
 
 namespace backplane::detail {
-
-class DeviceState;
 
 /// Writes one device's part of a trace. Any thread may use it.
 ///
@@ -28,7 +26,10 @@ class Tracer {
 
   Tracer(TraceFile& file, DeviceState& device);
 
-  static Span describe(const Command& command);
+  /// Has the stream take the command, between two timed markers.
+  void enter_timed(StreamState& stream, Command&& command);
+  /// What a `TraceRange` points to. `stream` may be null.
+  Ref<Object> open_range(StreamState* stream, std::string_view name);
   /// Ends the span after its stream's work so far. It is written once that work has ended.
   void finish(Span span);
   void note_thread_span(std::string_view name, Time start, Time end);

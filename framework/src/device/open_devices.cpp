@@ -1,38 +1,40 @@
 #include "device/open_devices.hpp"
 
+#include <unordered_set>
+
 #include "core/exit.hpp"
 #include "core/log.hpp"
 #include "core/poll.hpp"
-#include "debug/tracer.hpp"
 #include "device/device_state.hpp"
 
 namespace backplane::detail {
 namespace {
 
 /// Under `process_mutex`. Never destroyed, since handles may be dropped during exit.
-std::vector<DeviceState*>& devices() {
-  static auto* const list = new std::vector<DeviceState*>;
+std::unordered_set<DeviceState*>& devices() {
+  static auto* const list = new std::unordered_set<DeviceState*>;
   return *list;
 }
 
 using Clock = std::chrono::steady_clock;
 
-/// Waits for the commands that the streams hold now. One stream may be waiting for another, so none
+/// Waits for the commands that are pending now. One stream may be waiting for another, so none
 /// is given up while any makes progress. Returns when the last did.
 Clock::time_point drain_streams(const std::vector<Ref<DeviceState>>& all) {
   struct Watch {
     StreamState* stream;
-    StreamState::Standing first, last = first;
+    StreamState::Progress first, last = first;
   };
   std::vector<Watch> watches;
   for (const Ref<DeviceState>& device : all) {
-    for (StreamState* stream : device->streams()) watches.push_back({stream, stream->standing()});
+    for (StreamState* stream : device->streams().all())
+      watches.push_back({stream, stream->progress()});
   }
   auto progress = Clock::now();
   poll_until([&] {
     note_exit_progress();
     for (Watch& watch : watches) {
-      const auto before = std::exchange(watch.last, watch.stream->standing());
+      const auto before = std::exchange(watch.last, watch.stream->progress());
       if (watch.last.executed != before.executed || watch.last.finished != before.finished)
         progress = Clock::now();
     }
@@ -54,9 +56,9 @@ void settle_streams() {
   const std::vector<Ref<DeviceState>> all = open_devices();
   const Clock::time_point progress = drain_streams(all);
   for (const Ref<DeviceState>& device : all) {
-    if (!device->wait_for_queues(progress + device_patience - Clock::now()))
+    if (!device->streams().wait_for_queues(progress + device_patience - Clock::now()))
       log(LogLevel::warning, device->id(), ": exiting while the device has not ended its work");
-    if (Tracer* tracer = device->tracer()) tracer->flush();
+    if (Observer* observer = device->observer()) observer->flush();
   }
 }
 
@@ -65,12 +67,12 @@ void settle_streams() {
 void add_open_device(DeviceState& device) {
   set_exit_hook(settle_streams);
   const std::lock_guard lock(process_mutex());
-  devices().push_back(&device);
+  devices().insert(&device);
 }
 
 void remove_open_device(DeviceState& device) noexcept {
   const std::lock_guard lock(process_mutex());
-  std::erase(devices(), &device);
+  devices().erase(&device);
 }
 
 std::vector<Ref<DeviceState>> open_devices() {

@@ -4,8 +4,6 @@
 #include <thread>
 
 #include "core/text.hpp"
-#include "debug/tracer.hpp"
-#include "stream/stream_state.hpp"
 
 namespace backplane::detail {
 namespace {
@@ -20,7 +18,7 @@ constexpr std::uint64_t bytes_per_microsecond = 2 << 10;
 constexpr std::uint64_t largest_request = std::uint64_t{1} << 62;
 constexpr std::string_view over_limit = "that would pass its memory_limit";
 
-bool has_ended(const Block::Use& use) { return use.stream->has_finished(use.ticket); }
+bool has_ended(const TimelinePoint& use) { return use.timeline->has_finished(use.ticket); }
 
 /// Forgets the uses that have ended, and tells whether other streams' remain.
 bool drop_ended_uses(Block& block) {
@@ -34,14 +32,15 @@ bool drop_ended_uses(Block& block) {
 
 }  // namespace
 
-void Allocator::trace() const {
-  if (source_.tracer != nullptr) source_.tracer->note_memory(stats_);
+/// The lock is held.
+void Allocator::tell_observer() const {
+  if (observer_ != nullptr) observer_->memory_changed(stats_);
 }
 
-Ref<Block> Allocator::allocate(std::uint64_t bytes, StreamState* stream) {
+Ref<Block> Allocator::allocate(std::uint64_t bytes, Timeline* home) {
   if (bytes > largest_request) report_out_of_memory(bytes, "no device has that much");
   const std::uint64_t size = (bytes + source_.alignment - 1) & ~(source_.alignment - 1);
-  if (Block* block = take_cached(size, stream)) return block;
+  if (Block* block = take_cached(size, home)) return block;
 
   if (source_.max_allocation != 0 && size > source_.max_allocation) {
     report_out_of_memory(bytes,
@@ -51,7 +50,7 @@ Ref<Block> Allocator::allocate(std::uint64_t bytes, StreamState* stream) {
     report_out_of_memory(bytes, cat("it has ", format_bytes(source_.total), " in all"));
   }
   sweep();
-  if (Block* block = take_cached(size, stream)) return block;
+  if (Block* block = take_cached(size, home)) return block;
 
   const MemoryStats now = stats();
   std::uint64_t generous = source_.splits_blocks ? (size + granule - 1) / granule * granule : size;
@@ -61,9 +60,9 @@ Ref<Block> Allocator::allocate(std::uint64_t bytes, StreamState* stream) {
   if (const std::uint64_t bound = peak + std::max(least_slack, peak / 16);
       now.reserved + size > bound) {
     wait_briefly(now.reserved + size - bound);
-    if (Block* block = take_cached(size, stream)) return block;
+    if (Block* block = take_cached(size, home)) return block;
     // Idle allocations that are too small make way for one large one, which serves their sizes too.
-    // Otherwise a host that turns from size to size would free and allocate for ever.
+    // Otherwise a host that goes from size to size would free and allocate for ever.
     const bool merges = source_.splits_blocks && size > largest_small;
     const std::uint64_t released = release_idle(merges ? 0 : bound - size);
     const std::uint64_t room = bound - std::min(bound, stats().reserved);
@@ -75,32 +74,31 @@ Ref<Block> Allocator::allocate(std::uint64_t bytes, StreamState* stream) {
   // Under a tight limit, spare room that one buffer pins would soon be missed.
   if (source_.limit && generous - size > *source_.limit / 32) generous = size;
   std::string refusal;
-  if (Block* block = take_new(size, generous, stream, refusal)) return block;
+  if (Block* block = take_new(size, generous, home, refusal)) return block;
 
   // Other threads may take the room that this one makes, or free more, so it tries again while
   // they do. Only under a limit is it known whether there is room to be had.
   for (int round = 0; round < (source_.limit ? 100 : 3); ++round) {
     const Activity before = activity();
-    if (Block* block = make_room_and_take(size, stream, refusal)) return block;
+    if (Block* block = make_room_and_take(size, home, refusal)) return block;
     const Activity after = activity();
     if ((after == before && after.promised == 0) || passes_limit(size)) break;
     std::this_thread::yield();
   }
-  if (Block* block = take_cached(size, stream, true)) return block;
+  if (Block* block = take_cached(size, home, true)) return block;
   report_out_of_memory(bytes, refusal);
 }
 
-Block* Allocator::make_room_and_take(std::uint64_t size, StreamState* stream,
-                                     std::string& refusal) {
+Block* Allocator::make_room_and_take(std::uint64_t size, Timeline* home, std::string& refusal) {
   const auto take = [&] {
-    Block* block = take_cached(size, stream);
-    return block != nullptr ? block : take_new(size, size, stream, refusal);
+    Block* block = take_cached(size, home);
+    return block != nullptr ? block : take_new(size, size, home, refusal);
   };
   // Each step costs more than the one before. No wait helps while live buffers fill the limit.
   trim(false);
   if (Block* block = take()) return block;
-  for (const bool drops_copies : {false, true}) {
-    if (drops_copies && source_.drop_copies) source_.drop_copies();
+  for (const bool drops_spares : {false, true}) {
+    if (drops_spares && source_.drop_spares) source_.drop_spares();
     if (passes_limit(size)) continue;
     trim(true);
     if (Block* block = take()) return block;
@@ -125,21 +123,23 @@ Allocator::Activity Allocator::activity() const {
   return {stats_.allocations, stats_.live, promised_};
 }
 
-/// For freed blocks' work, which may be behind a host task that waits for this very thread.
+/// Waits for the work on freed blocks, but not for long: it may be behind a host task that waits
+/// for this very thread.
 void Allocator::wait_briefly(std::uint64_t bytes_at_stake) {
   const std::chrono::microseconds worth(std::min<std::uint64_t>(bytes_at_stake, 16 << 20) /
                                         bytes_per_microsecond);
   const auto deadline = std::chrono::steady_clock::now() + worth;
-  for (const Block::Use& use : pending_uses()) use.stream->wait_for_end(use.ticket, deadline);
+  for (const TimelinePoint& use : awaited_work(false))
+    use.timeline->wait_for_end(use.ticket, deadline);
   sweep();
 }
 
-Block* Allocator::take_cached(std::uint64_t size, StreamState* stream, bool at_any_cost) {
+Block* Allocator::take_cached(std::uint64_t size, Timeline* home, bool at_any_cost) {
   const bool small = size <= largest_small;
   const std::lock_guard lock(mutex_);
-  if (Block* block = cache_.take_recent(stream, small, size)) return hand_out(*block, size, stream);
+  if (Block* block = cache_.take_recent(home, small, size)) return hand_out(*block, size, home);
   // The gaps between large buffers are most of the waste, so those get the best fit of all.
-  if (!small) make_ended_idle(cache_.pending(BlockCache::Sizes::large));
+  if (!small) cache_.make_ended_idle();
   // What is left of a block cannot go back to the backend while this part lives. So a small buffer
   // is not cut from one that is a large share of all the memory.
   const std::uint64_t capacity =
@@ -149,11 +149,11 @@ Block* Allocator::take_cached(std::uint64_t size, StreamState* stream, bool at_a
   const std::uint64_t most =
       at_any_cost ? ~std::uint64_t{0}
                   : std::min(size + spare, std::max(largest_shared(), size + capacity / 64));
-  Block* block = cache_.take(stream, small, size, most);
-  return block != nullptr ? hand_out(*block, size, stream) : nullptr;
+  Block* block = cache_.take(home, small, size, most);
+  return block != nullptr ? hand_out(*block, size, home) : nullptr;
 }
 
-Block* Allocator::take_new(std::uint64_t size, std::uint64_t reserve, StreamState* stream,
+Block* Allocator::take_new(std::uint64_t size, std::uint64_t reserve, Timeline* home,
                            std::string& refusal) {
   auto block = std::make_unique<Block>();
   std::unique_lock lock(mutex_);
@@ -184,17 +184,17 @@ Block* Allocator::take_new(std::uint64_t size, std::uint64_t reserve, StreamStat
   stats_.reserved += reserve;
   stats_.peak_reserved = std::max(stats_.peak_reserved, stats_.reserved);
   ++stats_.backend_allocations;
-  return hand_out(*block.release(), size, stream);
+  return hand_out(*block.release(), size, home);
 }
 
-Block* Allocator::hand_out(Block& block, std::uint64_t size, StreamState* stream) {
+Block* Allocator::hand_out(Block& block, std::uint64_t size, Timeline* home) {
   if (source_.splits_blocks && block.size != size) cache_.split(block, size);
-  block.home = stream;
+  block.home = home;
   block.inherited_ticket = block.home_ticket;
   stats_.live += block.size;
   stats_.peak_live = std::max(stats_.peak_live, stats_.live);
   ++stats_.allocations;
-  trace();
+  tell_observer();
   return &block;
 }
 
@@ -210,10 +210,10 @@ Ref<Block> Allocator::wrap(Address address, std::uint64_t bytes, std::shared_ptr
 }
 
 void Allocator::take_back(Block& block) noexcept {
-  if (block.shadow) block.shadow = nullptr;
+  if (block.observed) block.observed = nullptr;
   if (block.home_ticket == until_freed) block.home_ticket = block.home->ticket_for_native_work();
-  for (Block::Use& use : block.others) {
-    if (use.ticket == until_freed) use.ticket = use.stream->ticket_for_native_work();
+  for (TimelinePoint& use : block.others) {
+    if (use.ticket == until_freed) use.ticket = use.timeline->ticket_for_native_work();
   }
   const bool in_use_elsewhere = drop_ended_uses(block);
   if (block.wrapped && !in_use_elsewhere) {
@@ -222,59 +222,65 @@ void Allocator::take_back(Block& block) noexcept {
   }
   const std::lock_guard lock(mutex_);
   if (block.wrapped) {
-    ++wrapped_set_aside_;
+    ++deferred_wrapped_;
   } else {
     stats_.live -= block.size;
-    trace();
+    tell_observer();
   }
   if (in_use_elsewhere) {
-    set_aside_.push_back(&block);
+    deferred_.add(block, block.others.back());
   } else {
     cache_.put_recent(block);
   }
 }
 
-/// For each stream, its last work on any freed block.
-std::vector<Block::Use> Allocator::pending_uses() {
-  Block all;
+/// The last work on each timeline that a freed block waits for. A deferred free waits for its
+/// streams one after another, so only with `is_complete`, which looks at each block, are all
+/// listed.
+std::vector<TimelinePoint> Allocator::awaited_work(bool is_complete) {
+  std::vector<TimelinePoint> points;
   const std::lock_guard lock(mutex_);
-  for (const auto& blocks : {cache_.pending(), set_aside_}) {
-    for (const Block* block : blocks) {
-      if (block->home != nullptr) all.note_other_use(block->home, block->home_ticket);
-      for (const Block::Use& use : block->others) all.note_other_use(use.stream, use.ticket);
-    }
+  cache_.list_last_awaited(points);
+  deferred_.list_last_awaited(points);
+  if (!is_complete) return points;
+  for (const Block& block : deferred_) {
+    if (block.home != nullptr) points.push_back({block.home, block.home_ticket});
+    points.insert(points.end(), block.others.begin(), block.others.end());
   }
-  return std::move(all.others);
+  return points;
 }
 
-void Allocator::sweep() {
-  for (const Block::Use& use : pending_uses()) use.stream->look_for_end(use.ticket);
-
+/// Tells whether a block has gone on to wait for other work.
+bool Allocator::finish_deferred_frees() {
   std::vector<std::unique_ptr<Block>> unwrapped;  // Their owners are dropped outside the lock.
+  bool has_moved_on = false;
   const std::lock_guard lock(mutex_);
-  std::erase_if(set_aside_, [&](Block* block) {
-    if (drop_ended_uses(*block)) return false;
-    if (block->wrapped) {
-      --wrapped_set_aside_;
+  for (Block* block : deferred_.ready()) {
+    deferred_.remove(*block);
+    if (drop_ended_uses(*block)) {
+      deferred_.add(*block, block->others.back());
+      has_moved_on = true;
+    } else if (block->wrapped) {
+      --deferred_wrapped_;
       unwrapped.emplace_back(block);
     } else {
       cache_.put(*block);
+      has_moved_on = has_moved_on || block->home != nullptr;
     }
-    return true;
-  });
-  make_ended_idle(cache_.pending());
+  }
+  cache_.make_ended_idle();
+  return has_moved_on;
 }
 
-void Allocator::make_ended_idle(const std::vector<Block*>& pending) {
-  // This merges a block with idle ones only, so the others in the list stay as they are.
-  for (Block* block : pending) {
-    if (block->home->has_finished(block->home_ticket)) cache_.make_idle(*block);
-  }
+void Allocator::sweep() {
+  do {
+    for (const TimelinePoint& use : awaited_work(false)) use.timeline->look_for_end(use.ticket);
+  } while (finish_deferred_frees());
 }
 
 void Allocator::trim(bool wait) {
   if (wait) {
-    for (const Block::Use& use : pending_uses()) use.stream->wait_for_end(use.ticket);
+    for (const TimelinePoint& use : awaited_work(true)) use.timeline->wait_for_end(use.ticket);
   }
   sweep();
   release_idle();
@@ -287,7 +293,7 @@ std::uint64_t Allocator::release_idle(std::uint64_t keep) {
   std::uint64_t released = 0;
   for (const Block* block : idle) released += block->size;
   stats_.reserved -= released;
-  trace();
+  tell_observer();
   lock.unlock();
   for (const Block* block : idle) {
     source_.deallocate(block->address.memory);

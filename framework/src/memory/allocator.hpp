@@ -10,15 +10,14 @@
 #include "core/brief_mutex.hpp"
 #include "core/object.hpp"
 #include "memory/block_cache.hpp"
+#include "memory/memory_observer.hpp"
 
 namespace backplane::detail {
 
-class Tracer;
-
 /// The caching, stream-ordered allocator of one kind of memory. Any thread may use it.
 ///
-/// A freed block that only its own stream still uses can be reused there at once. One that another
-/// stream still uses is set aside until that work has been seen to end.
+/// A freed block that only its own stream still uses can be reused there at once. If another
+/// stream still uses it, the free is deferred until that work has been seen to end.
 class Allocator {
  public:
   /// Where the memory comes from, and its rules.
@@ -26,8 +25,8 @@ class Allocator {
     std::string name;  ///< For errors, such as "cuda:0".
     std::function<void*(std::uint64_t)> allocate;
     std::function<void(void*)> deallocate;
-    /// Frees buffers that are only copies, and can be made again. It may be empty.
-    std::function<void()> drop_copies{};
+    /// Frees buffers that are kept only to save time. It may be empty.
+    std::function<void()> drop_spares{};
     /// Empties every cache that draws on the same memory.
     std::function<void()> reclaim_elsewhere;
     std::uint64_t alignment = 64;
@@ -35,13 +34,15 @@ class Allocator {
     std::uint64_t max_allocation = 0;  ///< 0 if there is none.
     std::uint64_t total = 0;           ///< 0 if unknown.
     std::optional<std::uint64_t> limit{};
-    Tracer* tracer = nullptr;  ///< Is told of each change.
   };
 
   explicit Allocator(Source source) : source_(std::move(source)) {}
 
-  /// `bytes` is not 0. With no `stream`, the block is one that no queued work uses.
-  Ref<Block> allocate(std::uint64_t bytes, StreamState* stream);
+  /// Call it before anything is allocated.
+  void set_observer(MemoryObserver* observer) { observer_ = observer; }
+
+  /// `bytes` is not 0. Work on `home` may still use the block; with no `home`, no work does.
+  Ref<Block> allocate(std::uint64_t bytes, Timeline* home);
   /// A block for memory that the host owns.
   Ref<Block> wrap(Address address, std::uint64_t bytes, std::shared_ptr<void> owner);
   void take_back(Block& block) noexcept;
@@ -50,14 +51,13 @@ class Allocator {
   void sweep();
   /// The same, but only if the host's own memory is among them.
   void sweep_wrapped() {
-    if (wrapped_set_aside_.load(std::memory_order_relaxed) > 0) sweep();
+    if (deferred_wrapped_.load(std::memory_order_relaxed) > 0) sweep();
   }
   /// Gives back what is cached and idle; with `wait`, waits for freed blocks' work first.
   void trim(bool wait);
   /// Gives back what is known to be idle, until no more than `keep` bytes are reserved, and tells
   /// how many went. It touches no stream.
   std::uint64_t release_idle(std::uint64_t keep = 0);
-  void reclaim_elsewhere() const { source_.reclaim_elsewhere(); }
 
   MemoryStats stats() const;
 
@@ -71,24 +71,23 @@ class Allocator {
   Activity activity() const;
   bool passes_limit(std::uint64_t size) const;
   std::uint64_t largest_shared() const;
-  Block* make_room_and_take(std::uint64_t size, StreamState* stream, std::string& refusal);
-  Block* take_cached(std::uint64_t size, StreamState* stream, bool at_any_cost = false);
-  Block* take_new(std::uint64_t size, std::uint64_t reserve, StreamState* stream,
-                  std::string& refusal);
-  Block* hand_out(Block& block, std::uint64_t size, StreamState* stream);
+  Block* make_room_and_take(std::uint64_t size, Timeline* home, std::string& refusal);
+  Block* take_cached(std::uint64_t size, Timeline* home, bool at_any_cost = false);
+  Block* take_new(std::uint64_t size, std::uint64_t reserve, Timeline* home, std::string& refusal);
+  Block* hand_out(Block& block, std::uint64_t size, Timeline* home);
   void wait_briefly(std::uint64_t bytes_at_stake);
-  std::vector<Block::Use> pending_uses();
-  /// For these two, the lock is held.
-  void make_ended_idle(const std::vector<Block*>& pending);
-  void trace() const;
+  std::vector<TimelinePoint> awaited_work(bool is_complete);
+  bool finish_deferred_frees();
+  void tell_observer() const;
   [[noreturn]] void report_out_of_memory(std::uint64_t bytes, const std::string& cause) const;
 
   Source source_;
+  MemoryObserver* observer_ = nullptr;
   /// Guards all below, and the blocks in the cache. Number 7 in core/lock_order.hpp.
   mutable BriefMutex mutex_;
   BlockCache cache_;
-  std::vector<Block*> set_aside_;
-  std::atomic<int> wrapped_set_aside_{0};
+  WaitList deferred_;  ///< Freed blocks that other streams than their own still use.
+  std::atomic<int> deferred_wrapped_{0};
   MemoryStats stats_;
   std::uint64_t promised_ = 0;  ///< Bytes that the backend is being asked for now.
 };

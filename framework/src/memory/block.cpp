@@ -6,28 +6,20 @@
 
 namespace backplane::detail {
 
-void Block::note_other_use(StreamState* stream, Ticket ticket) {
+void Block::note_other_use(Timeline* timeline, Ticket ticket) {
   const std::lock_guard lock(others_mutex);
-  for (Use& use : others) {
-    if (use.stream == stream) {
+  for (TimelinePoint& use : others) {
+    if (use.timeline == timeline) {
       use.ticket = std::max(use.ticket, ticket);
       return;
     }
   }
-  others.push_back({stream, ticket});
+  others.push_back({timeline, ticket});
 }
 
-bool Block::is_used_by_other(const StreamState* stream) {
+bool Block::is_used_by_other(const Timeline* timeline) {
   const std::lock_guard lock(others_mutex);
-  return std::any_of(others.begin(), others.end(),
-                     [&](const Use& use) { return use.stream == stream; });
-}
-
-bool Block::is_frozen(std::uint64_t offset, std::uint64_t bytes) {
-  const std::lock_guard lock(others_mutex);
-  return std::any_of(frozen.begin(), frozen.end(), [&](const auto& range) {
-    return range.first < offset + bytes && offset < range.first + range.second;
-  });
+  return std::ranges::find(others, timeline, &TimelinePoint::timeline) != others.end();
 }
 
 void intrusive_ptr_release(Block* block) noexcept {

@@ -8,58 +8,53 @@
 #include <mutex>
 #include <vector>
 
+#include "memory/constant_ranges.hpp"
+#include "timeline/ticket.hpp"
+
 namespace backplane::detail {
 
 class Allocator;
-class Shadow;
-class StreamState;
 
-/// A command's number in its stream, from 1.
-using Ticket = std::uint64_t;
-/// Stands for native work, which may go on until the memory is freed.
+/// The ticket of native work, which may go on until the memory is freed.
 inline constexpr Ticket until_freed = ~Ticket{0};
 
-/// A piece of a backend allocation, and the queued work that uses it.
+/// A piece of a backend allocation, and the queued work that uses it. Commands hold no reference
+/// to their memory: each notes its ticket here, and the allocator waits for those.
 struct Block : boost::intrusive::set_base_hook<> {
-  struct Use {
-    StreamState* stream;
-    Ticket ticket;
-  };
-
-  /// The stream's lock is held.
-  void note_use(StreamState* stream, Ticket ticket) {
-    if (stream != home) return note_other_use(stream, ticket);
+  /// Notes a command that uses the block. The timeline's lock is held.
+  void note_use(Timeline* timeline, Ticket ticket) {
+    if (timeline != home) return note_other_use(timeline, ticket);
     if (ticket > home_ticket) home_ticket = ticket;
   }
-  void note_other_use(StreamState* stream, Ticket ticket);
-  bool is_used_by_other(const StreamState* stream);
-  /// Whether a constant has one of those bytes.
-  bool is_frozen(std::uint64_t offset, std::uint64_t bytes);
+  void note_other_use(Timeline* timeline, Ticket ticket);
+  bool is_used_by_other(const Timeline* timeline);
 
   Allocator* allocator = nullptr;
   Address address{};
   std::uint64_t size = 0;
-  Block* previous = nullptr;  ///< Neighbours in one backend allocation.
+  std::atomic<std::uint32_t> references{0};
+  bool small = false;           ///< It is cut from an allocation that is kept for small requests.
+  bool wrapped = false;         ///< It is the host's own memory,
+  std::shared_ptr<void> owner;  ///< which this keeps alive.
+
+  /// The timeline of the stream that allocated it. Of a cached block: the one whose work may still
+  /// use it, if any.
+  Timeline* home = nullptr;
+  Ticket home_ticket = 0;       ///< The last use on `home`.
+  Ticket inherited_ticket = 0;  ///< The last use on `home` by the block's earlier owners.
+  ConstantRanges constants;
+  std::mutex others_mutex;            ///< Guards `others`. Nothing is called under it.
+  std::vector<TimelinePoint> others;  ///< The last use on each other timeline.
+
+  Block* previous = nullptr;  ///< Its neighbours in one backend allocation.
   Block* next = nullptr;
   Block* equal_before = nullptr;  ///< In a `BlockCache`, a ring of those with its key; else null.
   Block* equal_after = nullptr;
-  bool small = false;           ///< Cut from an allocation that is kept for small requests.
-  bool wrapped = false;         ///< The host's own memory,
-  std::shared_ptr<void> owner;  ///< and what keeps that alive.
+  /// In a `WaitList`, its link and the work that it waits for.
+  boost::intrusive::set_member_hook<> wait_link;
+  TimelinePoint awaited;
 
-  /// The stream that allocated it. Of a cached block: the one whose work may still use it, if any.
-  StreamState* home = nullptr;
-  Ticket home_ticket = 0;
-  Ticket inherited_ticket = 0;  ///< Work on `home` for the block's earlier owners.
-  std::mutex others_mutex;
-  std::vector<Use> others;
-  /// The offset and size of each live constant, under the same lock, and their number.
-  std::vector<std::pair<std::uint64_t, std::uint64_t>> frozen;
-  std::atomic<std::uint32_t> constants{0};
-
-  std::shared_ptr<Shadow> shadow;  ///< The validator's.
-
-  std::atomic<std::uint32_t> references{0};
+  std::shared_ptr<void> observed;  ///< The observer's record of it, until it is freed.
 };
 
 inline void intrusive_ptr_add_ref(Block* block) noexcept {

@@ -16,6 +16,7 @@ void for_each_equal(Block& first, const Visit& visit) {
 }  // namespace
 
 void BlockCache::link(Block& block) {
+  if (block.home != nullptr) busy_.add(block, {block.home, block.home_ticket});
   const auto [found, is_new] = blocks_.insert(block);
   Block& after = *found;
   Block& before = is_new ? block : *after.equal_before;
@@ -27,6 +28,7 @@ void BlockCache::link(Block& block) {
 }
 
 void BlockCache::unlink(Block& block) {
+  if (block.home != nullptr) busy_.remove(block);
   Block& after = *block.equal_after;
   if (&after == &block) {
     blocks_.erase(blocks_.iterator_to(block));
@@ -63,9 +65,9 @@ void BlockCache::settle() {
   }
 }
 
-Block* BlockCache::take(StreamState* home, bool small, std::uint64_t least, std::uint64_t most) {
+Block* BlockCache::take(Timeline* home, bool small, std::uint64_t least, std::uint64_t most) {
   Block* best = nullptr;
-  for (StreamState* owner : {home, static_cast<StreamState*>(nullptr)}) {
+  for (Timeline* owner : {home, static_cast<Timeline*>(nullptr)}) {
     const auto found = blocks_.lower_bound({reinterpret_cast<std::uintptr_t>(owner), small, least});
     if (found != blocks_.end() && found->home == owner && found->small == small &&
         found->size <= most) {
@@ -94,24 +96,20 @@ void BlockCache::split(Block& block, std::uint64_t bytes) {
   put(*rest);
 }
 
-std::vector<Block*> BlockCache::pending(Sizes sizes) {
+void BlockCache::make_ended_idle() {
   settle();
-  std::vector<Block*> result;
-  for (auto it = blocks_.lower_bound({1, false, 0}); it != blocks_.end();) {
-    if (it->small && sizes == Sizes::large) {
-      it = blocks_.lower_bound({reinterpret_cast<std::uintptr_t>(it->home) + 1, false, 0});
-    } else {
-      for_each_equal(*it++, [&](Block& block) { result.push_back(&block); });
-    }
+  // A block merges with idle ones only, so the others in the list stay as they are.
+  for (Block* block : busy_.ready()) {
+    unlink(*block);
+    block->home = nullptr;
+    block->home_ticket = 0;
+    put(*block);
   }
-  return result;
 }
 
-void BlockCache::make_idle(Block& block) {
-  unlink(block);
-  block.home = nullptr;
-  block.home_ticket = 0;
-  put(block);
+void BlockCache::list_last_awaited(std::vector<TimelinePoint>& points) {
+  settle();
+  busy_.list_last_awaited(points);
 }
 
 std::vector<Block*> BlockCache::take_whole(std::uint64_t bytes) {

@@ -6,11 +6,12 @@
 #include <utility>
 #include <vector>
 
-#include "memory/block.hpp"
+#include "memory/wait_list.hpp"
 
 namespace backplane::detail {
 
-/// Free blocks, by the stream that may still use them and by size. The caller locks.
+/// Free blocks, by the timeline whose work may still use them and by size. A block without such
+/// a `home` is idle. The caller locks.
 class BlockCache {
  public:
   /// Keeps a block that was just freed as it is, since the next request is often of its very size.
@@ -19,7 +20,7 @@ class BlockCache {
     if (Block* older = std::exchange(recent_[slot_of(block.size)], &block)) put(*older);
   }
   /// One of that very size that `home` may use at once, or null.
-  Block* take_recent(StreamState* home, bool small, std::uint64_t size) {
+  Block* take_recent(Timeline* home, bool small, std::uint64_t size) {
     Block*& slot = recent_[slot_of(size)];
     const bool fits = slot != nullptr && slot->size == size && slot->small == small &&
                       (slot->home == nullptr || slot->home == home);
@@ -30,14 +31,13 @@ class BlockCache {
   /// Takes `block`, and merges it with free neighbours that have the same `home`.
   void put(Block& block);
   /// Removes the best fit that `home` may use at once, of at most `most` bytes; null if none does.
-  Block* take(StreamState* home, bool small, std::uint64_t least, std::uint64_t most);
+  Block* take(Timeline* home, bool small, std::uint64_t least, std::uint64_t most);
   /// Cuts a larger block that was taken down to `bytes`, and keeps the rest.
   void split(Block& block, std::uint64_t bytes);
-  /// The blocks that have a `home`.
-  enum class Sizes { all, large };
-  std::vector<Block*> pending(Sizes sizes = Sizes::all);
-  /// Hands a block that `pending` listed to every stream.
-  void make_idle(Block& block);
+  /// Hands the blocks whose work is known to have ended to every stream.
+  void make_ended_idle();
+  /// Appends the last work on each timeline that a block waits for.
+  void list_last_awaited(std::vector<TimelinePoint>& points);
   /// Removes idle blocks that are whole backend allocations, the smallest first, until they have
   /// `bytes`.
   std::vector<Block*> take_whole(std::uint64_t bytes);
@@ -58,6 +58,7 @@ class BlockCache {
   std::array<Block*, 64> recent_{};
   /// One block of each key, so that its depth does not grow with the number of equal ones.
   boost::intrusive::set<Block, boost::intrusive::key_of_value<KeyOf>> blocks_;
+  WaitList busy_;  ///< Those of them that have a `home`.
 };
 
 }  // namespace backplane::detail

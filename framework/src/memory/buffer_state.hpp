@@ -3,35 +3,27 @@
 #include <backplane/host_buffer.hpp>
 #include <backplane/tensor.hpp>
 
-#include "core/layouts.hpp"
-#include "memory/constant.hpp"
+#include "core/object.hpp"
+#include "memory/region.hpp"
 
 namespace backplane::detail {
-
-/// An arena's allocation, on a device that is validated.
-struct ArenaLease {
-  ArenaLease(std::string name, std::uint64_t used) : arena(std::move(name)), start(used) {}
-
-  const std::string arena;
-  const std::uint64_t start;  ///< The arena's `used` before it.
-  std::atomic<bool> is_over{false};
-};
 
 /// What a `Buffer` or a `HostBuffer` points to: a range of a block. An empty one has no block.
 class BufferState final : public Object {
  public:
-  BufferState(DeviceState& owner, Ref<Block> memory, std::uint64_t start, std::uint64_t bytes)
+  BufferState(Object& owner, Ref<Block> memory, std::uint64_t start, std::uint64_t bytes)
       : device(&owner), block(std::move(memory)), offset(start), size(bytes) {}
 
   template <class H>
-  static H make(DeviceState& device, Ref<Block> block, std::uint64_t offset, std::uint64_t size) {
+  static H make(Object& device, Ref<Block> block, std::uint64_t offset, std::uint64_t size) {
     return Access::handle<H>(*new BufferState(device, std::move(block), offset, size));
   }
+  /// A handle to some of its bytes.
   template <class H>
   H part(std::uint64_t start, std::uint64_t bytes) const {
     auto* made = new BufferState(*device, block, offset + start, bytes);
     made->constant = constant;
-    made->lease = lease;
+    made->observed = observed;
     return Access::handle<H>(*made);
   }
 
@@ -40,25 +32,17 @@ class BufferState final : public Object {
   }
   Region region(Use use) const { return region(0, size, use); }
 
-  const Ref<DeviceState> device;
+  const Ref<Object> device;  ///< Keeps the device open.
   const Ref<Block> block;
   const std::uint64_t offset;
   const std::uint64_t size;
   // Set before the handle is given out.
-  Ref<Constant> constant;  ///< Null unless it is a part of one.
-  std::shared_ptr<const ArenaLease> lease;
+  Ref<Object> constant;                  ///< The `Constant` that it is a part of, if any.
+  std::shared_ptr<const void> observed;  ///< The observer's record of the allocation.
 };
 
 inline BufferState& state_of(const Buffer& buffer) { return Access::get<BufferState>(buffer); }
 inline BufferState& state_of(const HostBuffer& buffer) { return Access::get<BufferState>(buffer); }
-
-/// The state of a buffer that must belong to `device`. `role` names it in the error.
-template <class H>
-BufferState& state_on(const DeviceState& device, const H& buffer, std::string_view role) {
-  BufferState& state = state_of(buffer);
-  if (state.device != &device) device.refuse_foreign(role, *state.device);
-  return state;
-}
 
 /// From a tensor's first element to its last.
 inline Region region_of(const Tensor& tensor, Use use) {

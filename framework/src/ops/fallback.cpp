@@ -3,19 +3,12 @@
 
 #include "core/layouts.hpp"
 #include "core/log.hpp"
-#include "debug/validator.hpp"
 #include "ops/plan_cache.hpp"
 #include "stream/graph.hpp"
 #include "stream/transfer.hpp"
 
 namespace backplane::detail {
 namespace {
-
-/// Tells whether to warn of it.
-bool count_fallback(DeviceState& device, std::string_view name) {
-  ++device.fallback_count;
-  return device.plan().fallback == FallbackPolicy::warn && device.plans().is_first_fallback(name);
-}
 
 void warn_of_fallback(std::string_view call, const std::string& reason) {
   log(LogLevel::warning, call, " runs on the CPU, since it was declined (", reason,
@@ -82,13 +75,13 @@ void run_on_cpu(StreamState& stream, const Plan& plan, const PerOperand<Region>&
         });
   }
   const Signature& op = plan.signature;
-  if (count_fallback(stream.device(), spec_of(op.id).name))
+  if (OpContext::of(device_of(stream)).count_fallback(spec_of(op.id).name))
     warn_of_fallback(to_string(op), plan.reason);
 
   std::array<Ref<Block>, max_operands + 1> blocks;
   std::array<Region, max_operands + 1> staged;
   const auto stage = [&](std::size_t i, std::uint64_t bytes) {
-    if (bytes > 0) blocks[i] = allocate_staging(stream, bytes);
+    if (bytes > 0) blocks[i] = stream.memory().allocate_staging(bytes);
     staged[i] = {blocks[i].get(), 0, bytes, Use::write};
     return Address{staged[i].host_pointer(), 0};
   };
@@ -122,10 +115,11 @@ void run_on_cpu(StreamState& stream, const ops::Implementation& cpu_version, con
       run_on_cpu(stream, cpu_version, given.view(), reason);
     });
   }
-  DeviceState& device = stream.device();
-  if (count_fallback(device, call.name)) warn_of_fallback(call.name, reason);
+  DeviceState& device = device_of(stream);
+  if (OpContext::of(device).count_fallback(call.name)) warn_of_fallback(call.name, reason);
   // Each stream has a CPU stream of its own, so that a failure reaches the right one.
-  const auto cpu = Access::handle<Stream>(device.cpu().stream(stream.ordinal()));
+  const auto cpu = Access::handle<Stream>(
+      OpContext::of(device).cpu().streams().numbered(stream.identity().ordinal));
 
   OwnedCall on_cpu = given;
   std::vector<Ref<Block>> blocks;
@@ -140,7 +134,7 @@ void run_on_cpu(StreamState& stream, const ops::Implementation& cpu_version, con
     const Layout layout = staged_layout(given.tensors[i].layout(), i < given.outputs);
     const std::uint64_t bytes = layout.extent();
     if (bytes > 0)
-      staged[i] = {blocks.emplace_back(allocate_staging(stream, bytes)).get(), 0, bytes,
+      staged[i] = {blocks.emplace_back(stream.memory().allocate_staging(bytes)).get(), 0, bytes,
                    Use::write};
     on_cpu.tensors[i] = {cpu.device().wrap(staged[i].host_pointer(), bytes), layout};
     transfer(i, CopyDirection::to_host);
@@ -168,13 +162,14 @@ void run_on_dense_copies(const Stream& stream, const ops::Implementation& op,
       run_copy(on, dst.layout(), region_of(dst, Use::write), src.layout(),
                region_of(src, Use::read));
   };
-  const bool validates = on.device().validates();
-  if (validates) validate(on, std::string(call.name), touches_of(call));
+  const bool validates = device_of(on).observer() != nullptr;
+  if (validates) on.observer()->host_calls(on, host_call_of(call));
   OwnedCall dense(call);
   for (Tensor& tensor : dense.tensors) {
     if (!tensor) continue;
     const Tensor given = std::exchange(tensor, stream.empty(tensor.shape(), tensor.dtype()));
-    if (validates) validate(on, "a dense copy", {{tensor, Use::write, "its destination"}});
+    if (validates)
+      on.observer()->host_calls(on, {"a dense copy", {{tensor, Use::write, "its destination"}}});
     copy_tensor(tensor, given);
   }
   run_whole_or_not_at_all(stream, op, dense.view());

@@ -1,6 +1,5 @@
 /// Finds who runs an op that is called by name.
 #include "core/text.hpp"
-#include "debug/validator.hpp"
 #include "ops/fallback.hpp"
 #include "ops/validate.hpp"
 #include "ops/vendor_op.hpp"
@@ -12,9 +11,10 @@ namespace {
 /// Gives `refused`, and the reason, if there is none that takes it.
 ops::Route route_on_device(DeviceState& device, const Stream* stream, const ops::Call& call,
                            std::string& reason) {
-  const std::string& backend = device.plan().option.backend;
+  const std::string& backend = device.settings().option.backend;
   reason = cat(device.id(), " has no op of that name");
-  if (const ops::Implementation* hosts = device.plan().find_op(call.name, backend)) {
+  if (const ops::Implementation* hosts =
+          OpContext::of(device).settings().find_op(call.name, backend)) {
     try {
       if (stream != nullptr) run_or_give_dense_copies(*stream, *hosts, call);
       reason.clear();
@@ -43,8 +43,8 @@ void backplane::ops::detail::run(Target target, std::string_view name,
                                  std::span<const Tensor> outputs, std::span<const Tensor> inputs,
                                  std::span<const Scalar> scalars, const Attributes& attributes) {
   using namespace backplane::detail;
-  DeviceState& device =
-      target.stream != nullptr ? state_of(*target.stream).device() : state_of(target.query->device);
+  DeviceState& device = target.stream != nullptr ? device_of(state_of(*target.stream))
+                                                 : state_of(target.query->device);
   check_op_name(name);
   for (const auto tensors : {outputs, inputs}) {
     for (const Tensor& tensor : tensors) {
@@ -54,7 +54,7 @@ void backplane::ops::detail::run(Target target, std::string_view name,
   const ops::Call call{name, outputs, inputs, scalars, attributes};
   std::string reason;
   Route route = route_on_device(device, target.stream, call, reason);
-  const DevicePlan& settings = device.plan();
+  const OpSettings& settings = OpContext::of(device).settings();
   const Implementation* cpu_version =
       route == Route::refused && settings.open_cpu ? settings.find_op(name, "cpu") : nullptr;
   if (cpu_version != nullptr && settings.fallback != FallbackPolicy::error)
@@ -65,7 +65,7 @@ void backplane::ops::detail::run(Target target, std::string_view name,
     target.query->reason = reason;
   } else if (route == Route::cpu_fallback) {
     StreamState& stream = state_of(*target.stream);
-    if (device.validates()) validate(stream, std::string(name), touches_of(call));
+    if (device.observer() != nullptr) device.observer()->host_calls(stream, host_call_of(call));
     run_on_cpu(stream, *cpu_version, call, reason);
   } else if (route == Route::refused) {
     fail(ErrorCode::unsupported, name, " was declined (", reason, ")",

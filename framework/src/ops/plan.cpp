@@ -30,7 +30,7 @@ void describe_call(const DeviceState& device, const Call& call, const Put& put) 
     const Layout* layout = call.layouts[i];
     if (layout == nullptr) continue;
     const Region& region = call.regions[i];
-    const std::uint64_t start = device.position(region);
+    const std::uint64_t start = device.memory().position(region);
     const std::size_t rank = layout->rank();
     put(static_cast<std::int64_t>(i << 48 |
                                   (call.constants[i] != nullptr ? std::uint64_t{1} << 40 : 0) |
@@ -44,7 +44,7 @@ void describe_call(const DeviceState& device, const Call& call, const Put& put) 
       const Region& written = call.regions[output];
       // Most pairs are told apart without looking at their blocks again.
       if (start >= starts[output] + written.bytes || starts[output] >= start + region.bytes ||
-          !device.spans_overlap(written, region))
+          !device.memory().spans_overlap(written, region))
         continue;
       put(-1 - static_cast<std::int64_t>(output));
       put(static_cast<std::int64_t>(start - starts[output]));
@@ -61,11 +61,12 @@ void check_aliasing(const DeviceState& device, const Call& call, Signature& op) 
       refuse("elements of ", operand_name(op.id, output), " share memory, with strides ",
              call.layouts[output]->strides);
     }
-    const std::uint64_t start = device.position(call.regions[output]);
+    const std::uint64_t start = device.memory().position(call.regions[output]);
     for (std::size_t i = output + 1; i < max_operands; ++i) {
-      if (!op.operands[i] || !device.spans_overlap(call.regions[output], call.regions[i])) continue;
+      if (!op.operands[i] || !device.memory().spans_overlap(call.regions[output], call.regions[i]))
+        continue;
       const Layout& other = op.operands[i]->layout;
-      const std::uint64_t other_start = device.position(call.regions[i]);
+      const std::uint64_t other_start = device.memory().position(call.regions[i]);
       const bool may_alias =
           spec_of(op.id).in_place && (only_first_input ? i == max_outputs : i >= max_outputs);
       if (may_alias && start == other_start && is_same_view(written, other)) {
@@ -111,7 +112,7 @@ Ref<SharedKernel> offer(DeviceState& device, const Call& call, const Signature& 
   try {
     const std::uint32_t flags = call.allows_tf32 ? BP_OP_ALLOW_TF32 : 0;
     Ref<SharedKernel> made = prepare(device.context(), op, flags);
-    const std::optional<std::uint64_t>& limit = device.plan().option.memory_limit;
+    const std::optional<std::uint64_t>& limit = device.settings().option.memory_limit;
     if (!limit || made->kernel->scratch_bytes() <= *limit / 16) return made;
     return prepare(device.context(), op, flags | BP_OP_SAVE_SCRATCH);
   } catch (const Error& error) {
@@ -155,7 +156,7 @@ void plan_fallback(DeviceState& device, Plan& plan) {
     operand = {*plan.copies[i], 64};
   }
   try {
-    DeviceState& cpu = device.cpu();
+    DeviceState& cpu = OpContext::of(device).cpu();
     if (!cpu.info().host_addressable || cpu.context().has_queues())
       refuse("it does not run on host memory");
     plan.kernel = prepare(cpu.context(), staged, 0);
@@ -182,7 +183,8 @@ Ref<Plan> make_plan(DeviceState& device, const Call& call) {
     }
   } else if (plan_dense_copies(device, call, *plan)) {
     plan->route = ops::Route::dense_copies;
-  } else if (device.plan().fallback == FallbackPolicy::error || !device.plan().open_cpu) {
+  } else if (OpContext::of(device).settings().fallback == FallbackPolicy::error ||
+             !OpContext::of(device).settings().open_cpu) {
     plan->route = ops::Route::refused;
     return plan;
   } else {
@@ -201,10 +203,10 @@ Ref<Plan> make_plan(DeviceState& device, const Call& call) {
   std::int64_t* end = words.data();
   describe_call(device, call, [&](std::int64_t word) { *end++ = word; });
   const PlanCache::Key key(words.data(), end);
-  Ref<Plan> plan = device.plans().find(key, hint);
+  Ref<Plan> plan = OpContext::of(device).plans().find(key, hint);
   if (plan) return plan;
   return device.with_room([&] {
-    device.plans().insert(key, plan = make_plan(device, call));
+    OpContext::of(device).plans().insert(key, plan = make_plan(device, call));
     return plan;
   });
 }
@@ -219,7 +221,7 @@ Call copy_call(const Layout& dst, const Region& dst_region, const Layout& src,
 Ref<Plan> plan_for(DeviceState& device, const Call& call) {
   auto hint = static_cast<std::uint64_t>(call.id);
   for (const Region& region : call.regions) hint = hint * 33 + region.bytes;
-  Ref<Plan> plan = device.plans().find_again(hint, [&](PlanCache::Key key) {
+  Ref<Plan> plan = OpContext::of(device).plans().find_again(hint, [&](PlanCache::Key key) {
     std::size_t count = 0;
     std::int64_t difference = 0;
     describe_call(device, call, [&](std::int64_t word) {
@@ -247,7 +249,7 @@ void run_copy(StreamState& stream, const Layout& dst, const Region& dst_region, 
   Call call = copy_call(dst, dst_region, src, src_region);
   call.regions[0].use = Use::write;
   call.regions[max_outputs].use = Use::read;
-  run(stream, *plan_for(stream.device(), call), call.regions, {});
+  run(stream, *plan_for(device_of(stream), call), call.regions, {});
 }
 
 }  // namespace backplane::detail

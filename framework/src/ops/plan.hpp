@@ -2,7 +2,7 @@
 
 #include <backplane/op_call.hpp>
 
-#include "device/device_state.hpp"
+#include "ops/op_context.hpp"
 #include "ops/signature.hpp"
 
 namespace backplane::detail {
@@ -13,11 +13,22 @@ inline std::uint64_t full_alignment(const DeviceState& device) {
 }
 
 inline std::uint32_t alignment_of(const DeviceState& device, const Region& region) {
-  const std::uint64_t bits = device.position(region) | full_alignment(device);
+  const std::uint64_t bits = device.memory().position(region) | full_alignment(device);
   return static_cast<std::uint32_t>(bits & ~(bits - 1));
 }
 
-class Constant;
+inline HostCall host_call_of(const ops::Call& call) {
+  HostCall result{std::string(call.name), {}};
+  const auto add = [&](std::span<const Tensor> tensors, Use use, const char* kind) {
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      if (tensors[i])
+        result.operands.emplace_back(tensors[i], use, cat(kind, i)).reads_in_part = true;
+    }
+  };
+  add(call.outputs, Use::write, "output ");
+  add(call.inputs, Use::read, "input ");
+  return result;
+}
 
 /// One call of an op, as the host made it, less its scalars. It borrows what it points to.
 struct Call {

@@ -58,12 +58,6 @@ class PlanCache {
     recent_ = {};
   }
 
-  /// True only the first time for each op.
-  bool is_first_fallback(std::string_view name) {
-    const std::lock_guard lock(mutex_);
-    return !fell_back_.contains(name) && fell_back_.emplace(name).second;
-  }
-
  private:
   static constexpr std::size_t capacity = 512;
 
@@ -91,7 +85,6 @@ class PlanCache {
   Entries entries_;
   std::array<Entries::value_type*, 256> recent_{};
   std::uint64_t clock_ = 0;
-  std::set<std::string, std::less<>> fell_back_;
 };
 
 }  // namespace backplane::detail

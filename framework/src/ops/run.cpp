@@ -1,6 +1,5 @@
 /// Takes a host's call of a standard op to its stream.
 #include "core/text.hpp"
-#include "debug/validator.hpp"
 #include "ops/fallback.hpp"
 #include "ops/validate.hpp"
 #include "stream/graph.hpp"
@@ -20,7 +19,7 @@ void launch(StreamState& stream, const Plan& plan, const PerOperand<Region>& ope
   for (std::size_t i = 0; i < max_inputs; ++i)
     launch.inputs[i] = operands[max_outputs + i].address();
   if (plan.scratch_bytes == 0) return stream.submit(std::move(command));
-  const Ref<Block> scratch = stream.device().memory().allocate(plan.scratch_bytes, &stream);
+  const Ref<Block> scratch = stream.allocate(plan.scratch_bytes);
   std::array<Region, max_operands + 1> regions;
   std::copy(operands.begin(), operands.end(), regions.begin());
   regions.back() = {scratch.get(), 0, plan.scratch_bytes, Use::write};
@@ -36,7 +35,7 @@ void run_on_dense_copies(StreamState& stream, const Plan& plan, const PerOperand
   PerOperand<Region> regions = given;
   for (std::size_t i = 0; i < max_operands; ++i) {
     if (!plan.copies[i]) continue;
-    blocks[i] = stream.device().memory().allocate(plan.copies[i]->extent(), &stream);
+    blocks[i] = stream.allocate(plan.copies[i]->extent());
     regions[i] = {blocks[i].get(), 0, plan.copies[i]->extent(), given[i].use};
     if (is_read(op.id, i, scalars))
       run_copy(stream, *plan.copies[i], regions[i], op.operands[i]->layout, given[i]);
@@ -70,7 +69,7 @@ Scalars checked_scalars(const Call& call, std::initializer_list<ops::Scalar> giv
   if (!plan.kernel) return;
   const OpId id = plan.signature.id;
   Signature as_called{id};
-  Touches touches;
+  std::vector<OperandUse> touches;
   for (std::size_t i = 0; i < max_operands; ++i) {
     const auto& tensors = i < max_outputs ? outputs : inputs;
     const std::size_t at = i < max_outputs ? i : i - max_outputs;
@@ -80,20 +79,20 @@ Scalars checked_scalars(const Call& call, std::initializer_list<ops::Scalar> giv
     const Use use = i >= max_outputs          ? Use::read
                     : is_read(id, i, scalars) ? Use::read_write
                                               : Use::write;
-    touches.emplace_back(tensor, use, std::string(operand_name(id, i))).reads_all =
-        id != OpId::gather_rows || i != max_outputs;
+    touches.emplace_back(tensor, use, std::string(operand_name(id, i))).reads_in_part =
+        id == OpId::gather_rows && i == max_outputs;
   }
-  validate(stream, to_string(as_called), touches);
+  stream.observer()->host_calls(stream, {to_string(as_called), touches});
 }
 
 void run_with_fresh_numbers(StreamState& stream, const Plan& plan,
                             const PerOperand<Region>& regions, Scalars scalars) {
   const Layout& out = plan.signature.operands[0]->layout;
   const std::uint64_t per_block = is_floating(out.dtype) && out.dtype != DType::f64 ? 4 : 2;
-  const auto range = stream.device().take_random_blocks(
+  const auto range = device_of(stream).random().take_blocks(
       (static_cast<std::uint64_t>(out.count()) + per_block - 1) / per_block);
   scalars[2] = {BP_SCALAR_U64, {.u64 = range.seed}};
-  scalars[3] = {BP_SCALAR_U64, {.u64 = range.first_block}};
+  scalars[3] = {BP_SCALAR_U64, {.u64 = range.block}};
   run(stream, plan, regions, scalars);
 }
 
@@ -140,7 +139,7 @@ void run(StreamState& stream, const Plan& plan, const PerOperand<Region>& region
     case ops::Route::refused: break;
   }
   fail(ErrorCode::unsupported, to_string(plan.signature), " was declined (", plan.reason, ")",
-       stream.device().plan().open_cpu
+       OpContext::of(device_of(stream)).settings().open_cpu
            ? ", and op_fallback is \"error\"; set it to \"warn\" to run the op on the CPU"
            : "");
 }
@@ -159,22 +158,23 @@ void backplane::ops::detail::run(Target target, OpId id,
          "the program calls an op of a later Backplane; upgrade libbackplane");
   }
   StreamState* stream = target.stream != nullptr ? &state_of(*target.stream) : nullptr;
-  DeviceState& device = stream != nullptr ? stream->device() : state_of(target.query->device);
+  DeviceState& device = stream != nullptr ? device_of(*stream) : state_of(target.query->device);
 
-  backplane::detail::Call call{.id = id,
-                               .attributes = {attributes.begin(), attributes.size()},
-                               .axes = axes,
-                               .allows_tf32 = device.tensor_cores.load(std::memory_order_relaxed)};
+  backplane::detail::Call call{
+      .id = id,
+      .attributes = {attributes.begin(), attributes.size()},
+      .axes = axes,
+      .allows_tf32 = OpContext::of(device).allows_tf32.load(std::memory_order_relaxed)};
   const auto add = [&](std::initializer_list<const Tensor*> tensors, std::size_t operand, Use use) {
     for (const Tensor* tensor : tensors) {
       if (*tensor) {
         const BufferState& buffer = state_of(tensor->buffer());
         if (buffer.device != &device) {
           device.refuse_foreign(cat(spec_of(id).name, ": ", operand_name(id, operand)),
-                                *buffer.device);
+                                device_of(buffer));
         }
         call.layouts[operand] = &tensor->layout();
-        call.constants[operand] = buffer.constant.get();
+        call.constants[operand] = Constant::of(buffer);
         call.regions[operand] = buffer.region(tensor->offset(), tensor->layout().extent(), use);
       }
       ++operand;
@@ -190,7 +190,7 @@ void backplane::ops::detail::run(Target target, OpId id,
     target.query->reason = plan->reason;
     return;
   }
-  if (device.validates()) validate_op(*stream, *plan, outputs, inputs, values);
+  if (device.observer() != nullptr) validate_op(*stream, *plan, outputs, inputs, values);
   if (Recording* graph = stream->recording()) {
     for (Constant* constant : call.constants) {
       if (constant != nullptr) graph->keep(constant);

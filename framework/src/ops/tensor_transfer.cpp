@@ -1,144 +1,86 @@
-/// Uploads and downloads tensors, whose elements the host has in row-major order.
+#include "ops/tensor_transfer.hpp"
+
 #include <cstring>
 
 #include "core/layouts.hpp"
-#include "core/text.hpp"
-#include "debug/clock.hpp"
-#include "debug/validator.hpp"
 #include "ops/plan.hpp"
 #include "stream/transfer.hpp"
 
-namespace backplane {
+namespace backplane::detail {
 namespace {
 
-using namespace detail;
-
-/// The device's side of a transfer. A strided tensor goes through a dense copy if the backend can
-/// make one, and otherwise run by run.
-class Side {
+/// A tensor's elements packed in device memory: the tensor itself if it is dense, or else a copy,
+/// if the backend can make one.
+class PackedTensor {
  public:
-  Side(const Stream& on, const Tensor& tensor, Use use)
-      : stream(state_of(on)),
-        layout(tensor.layout()),
-        region(region_of(tensor, use)),
-        tensor_(tensor),
-        dense_(region) {
-    DeviceState& device = stream.device();
-    state_on(device, tensor.buffer(), "the tensor");
-    if (layout.is_dense()) return;
-    const Layout packed = dense_like(layout);
-    if (use == Use::write && overlaps_itself(layout)) {
-      refuse("cannot upload to a tensor whose elements share memory, with strides ",
-             layout.strides);
+  PackedTensor(StreamState& stream, const Layout& layout, const Region& tensor)
+      : stream_(stream), layout_(layout), tensor_(tensor) {
+    if (layout.is_dense()) {
+      region = tensor;
+      return;
     }
-    by_runs = !(use == Use::write ? copies_natively(device, layout, region, packed, {})
-                                  : copies_natively(device, packed, {}, layout, region));
+    const Layout dense = dense_like(layout);
+    const bool is_read = tensor.use == Use::read;
+    if (is_read ? !copies_natively(device_of(stream), dense, {}, layout, tensor)
+                : !copies_natively(device_of(stream), layout, tensor, dense, {}))
+      return;
+    copy_ = stream.allocate(dense.extent());
+    region = Region{copy_.get(), 0, dense.extent(), tensor.use};
+    if (is_read) run_copy(stream, dense, *region, layout, tensor);
   }
 
-  std::uint64_t bytes() const { return layout.count() * size_of(layout.dtype); }
-
-  /// Where the packed elements are, or are to be put.
-  const Region& dense() {
-    if (!layout.is_dense()) {
-      block_ = stream.device().memory().allocate(bytes(), &stream);
-      dense_ = {block_.get(), 0, bytes(), region.use};
-      if (region.use == Use::read) run_copy(stream, dense_like(layout), dense_, layout, region);
-    }
-    return dense_;
-  }
-  void unpack() {
-    if (block_) run_copy(stream, layout, region, dense_like(layout), dense_);
+  void unpack() const {
+    if (copy_) run_copy(stream_, layout_, tensor_, dense_like(layout_), *region);
   }
 
-  void check_elements(std::uint64_t count, DType dtype) const {
-    if (dtype != layout.dtype || count != static_cast<std::uint64_t>(layout.count())) {
-      refuse("the host has ", count, " elements of ", dtype, ", but the tensor of shape ",
-             layout.shape, " has ", layout.count(), " of ", layout.dtype);
-    }
-  }
-  Region host_region(const HostBuffer& buffer, Use use) const {
-    const BufferState& state = state_on(stream.device(), buffer, "the host buffer");
-    if (state.size != bytes()) {
-      refuse("the host buffer has ", state.size, " bytes, but the tensor's elements have ",
-             bytes());
-    }
-    return state.region(use);
-  }
-
-  /// `host` is null for ordinary memory.
-  void validate_call(const HostBuffer* host) const {
-    if (!stream.device().validates()) return;
-    const bool uploads = region.use == Use::write;
-    Touches touches{{tensor_, region.use, uploads ? "its destination" : "its source"}};
-    if (host != nullptr)
-      touches.emplace_back(state_of(*host), uploads ? Use::read : Use::write, "the host's side");
-    validate(stream, cat(uploads ? "upload(" : "download(", layout.dtype, layout.shape, ")"),
-             touches);
-  }
-
-  StreamState& stream;
-  const Layout& layout;
-  const Region region;
-  bool by_runs = false;
+  std::optional<Region> region;
 
  private:
-  const Tensor& tensor_;
-  Ref<Block> block_;
-  Region dense_;
+  StreamState& stream_;
+  const Layout& layout_;
+  const Region& tensor_;
+  Ref<Block> copy_;
 };
 
 }  // namespace
 
-void Stream::upload_elements(const Tensor& dst, const void* src, std::uint64_t count,
-                             DType dtype) const {
-  check_host_memory_allowed(state_of(*this));
-  Side side(*this, dst, Use::write);
-  side.check_elements(count, dtype);
-  side.validate_call(nullptr);
-  if (side.by_runs) {
-    const Ref<Block> block = allocate_staging(side.stream, side.bytes());
-    const Region packed{block.get(), 0, side.bytes()};
-    std::memcpy(packed.host_pointer(), src, packed.bytes);
-    return copy_by_runs(side.stream, CopyDirection::to_device, side.layout, side.region, packed);
+void upload_tensor(StreamState& stream, const Layout& layout, const Region& dst, const void* src) {
+  const PackedTensor packed(stream, layout, dst);
+  if (!packed.region) {
+    const std::uint64_t bytes = dense_like(layout).extent();
+    const Ref<Block> block = stream.memory().allocate_staging(bytes);
+    const Region staged{block.get(), 0, bytes};
+    std::memcpy(staged.host_pointer(), src, bytes);
+    return copy_by_runs(stream, CopyDirection::to_device, layout, dst, staged);
   }
-  detail::upload(side.stream, side.dense(), src);
-  side.unpack();
+  upload(stream, *packed.region, src);
+  packed.unpack();
 }
 
-void Stream::download_elements(void* dst, std::uint64_t count, DType dtype,
-                               const Tensor& src) const {
-  check_host_memory_allowed(state_of(*this));
-  Side side(*this, src, Use::read);
-  side.check_elements(count, dtype);
-  side.validate_call(nullptr);
-  std::vector<std::byte> span(side.by_runs ? side.region.bytes : 0);
-  const HostWait wait(side.stream);
-  detail::download(side.stream, side.by_runs ? span.data() : dst,
-                   side.by_runs ? side.region : side.dense());
-  if (!side.by_runs) return;
+void upload_tensor(StreamState& stream, const Layout& layout, const Region& dst,
+                   const Region& src) {
+  const PackedTensor packed(stream, layout, dst);
+  if (!packed.region) return copy_by_runs(stream, CopyDirection::to_device, layout, dst, src);
+  copy(stream, CopyDirection::to_device, *packed.region, src);
+  packed.unpack();
+}
+
+void download_tensor(StreamState& stream, void* dst, const Layout& layout, const Region& src) {
+  const PackedTensor packed(stream, layout, src);
+  if (packed.region) return download(stream, dst, *packed.region);
+  std::vector<std::byte> span(src.bytes);
+  download(stream, span.data(), src);
   auto* next = static_cast<std::byte*>(dst);
-  for_each_run(side.layout, [&](std::uint64_t offset, std::uint64_t bytes) {
+  for_each_run(layout, [&](std::uint64_t offset, std::uint64_t bytes) {
     std::memcpy(std::exchange(next, next + bytes), span.data() + offset, bytes);
   });
 }
 
-void Stream::upload(const Tensor& dst, const HostBuffer& src) const {
-  Side side(*this, dst, Use::write);
-  const Region packed = side.host_region(src, Use::read);
-  side.validate_call(&src);
-  if (side.by_runs)
-    return copy_by_runs(side.stream, CopyDirection::to_device, side.layout, side.region, packed);
-  detail::copy(side.stream, CopyDirection::to_device, side.dense(), packed);
-  side.unpack();
+void download_tensor(StreamState& stream, const Region& dst, const Layout& layout,
+                     const Region& src) {
+  const PackedTensor packed(stream, layout, src);
+  if (!packed.region) return copy_by_runs(stream, CopyDirection::to_host, layout, src, dst);
+  copy(stream, CopyDirection::to_host, dst, *packed.region);
 }
 
-void Stream::download(const HostBuffer& dst, const Tensor& src) const {
-  Side side(*this, src, Use::read);
-  const Region packed = side.host_region(dst, Use::write);
-  side.validate_call(&dst);
-  if (side.by_runs)
-    return copy_by_runs(side.stream, CopyDirection::to_host, side.layout, side.region, packed);
-  detail::copy(side.stream, CopyDirection::to_host, packed, side.dense());
-}
-
-}  // namespace backplane
+}  // namespace backplane::detail

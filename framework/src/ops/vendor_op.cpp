@@ -2,7 +2,6 @@
 
 #include "core/layouts.hpp"
 #include "core/text.hpp"
-#include "debug/overrun.hpp"
 #include "ops/plan_cache.hpp"
 
 namespace backplane::detail {
@@ -32,12 +31,13 @@ Operands describe_operands(const DeviceState& device, const ops::Call& call) {
     for (std::size_t output = 0; output < std::min(i, call.outputs.size()); ++output) {
       if (!tensors[output]) continue;
       const Region written = region_of(tensors[output], Use::write);
-      if (!device.spans_overlap(written, region)) continue;
+      if (!device.memory().spans_overlap(written, region)) continue;
       const Layout& other = tensors[output].layout();
-      if (!is_output && device.position(written) == device.position(region) &&
+      if (!is_output && device.memory().position(written) == device.memory().position(region) &&
           is_same_view(other, layout)) {
         operands[i]->aliases = static_cast<std::int32_t>(output);
-      } else if (overlap(other, device.position(written), layout, device.position(region))) {
+      } else if (overlap(other, device.memory().position(written), layout,
+                         device.memory().position(region))) {
         refuse(call.name, ": output ", output,
                " overlaps another operand; write to another tensor");
       }
@@ -107,7 +107,6 @@ struct VendorLaunch final : Work {
   }
 
   Ref<SharedKernel> kernel;
-  std::vector<Address> addresses;
   std::size_t outputs = 0;
   std::vector<bp_scalar> scalars;
   Address scratch{};
@@ -118,9 +117,9 @@ struct VendorLaunch final : Work {
 Ref<Plan> plan_vendor_op(DeviceState& device, const ops::Call& call) {
   Operands operands = describe_operands(device, call);
   // Read once: another thread may change it, and the kernel must be the one that the key names.
-  const bool allows_tf32 = device.tensor_cores;
+  const bool allows_tf32 = OpContext::of(device).allows_tf32;
   const std::vector<std::int64_t> key = key_of(call, operands, allows_tf32);
-  if (Ref<Plan> known = device.plans().find(key)) return known;
+  if (Ref<Plan> known = OpContext::of(device).plans().find(key)) return known;
   Ref<Plan> plan = new Plan;
   const auto offer = [&] { offer_vendor_op(device, call, operands, allows_tf32, *plan); };
   device.with_room(offer);
@@ -132,7 +131,7 @@ Ref<Plan> plan_vendor_op(DeviceState& device, const ops::Call& call) {
     if (key_of(call, operands, allows_tf32) != key) device.with_room(offer);
     plan->route = plan->kernel ? ops::Route::dense_copies : ops::Route::refused;
   }
-  device.plans().insert(key, plan);
+  OpContext::of(device).plans().insert(key, plan);
   return plan;
 }
 
@@ -151,8 +150,9 @@ void run_vendor_op(const Stream& stream, const Plan& plan, const ops::Call& call
   regions.push_back(state_of(scratch).region(Use::write));
   launch->scratch = regions.back().address();
   StreamState& on = state_of(stream);
-  if (!on.device().validates()) return on.submit({Ref<Work>(launch), regions});
-  submit_watched(on, launch->name, touches_of(call), {Ref<Work>(launch), regions});
+  if (on.observer() == nullptr) return on.submit({Ref<Work>(launch), regions});
+  on.observer()->host_calls(on, host_call_of(call));
+  on.observer()->submit_foreign(on, host_call_of(call), {Ref<Work>(launch), regions});
 }
 
 }  // namespace backplane::detail

@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <random>
 
+#include "api/open_device.hpp"
 #include "core/log.hpp"
-#include "debug/trace_file.hpp"
-#include "device/device_state.hpp"
 #include "registry/debug_settings.hpp"
 #include "registry/smoke_test.hpp"
 
@@ -98,7 +97,7 @@ std::vector<Device> Selection::open_all() {
     log(LogLevel::info, "opened ", device.id(), " (", device.info().name, ")");
     explanation_.selected = device.option();
     describe_settings();
-    state_of(device).explanation = explanation_;
+    state_of(device).host_facing().explanation = explanation_;
   }
   return devices_;
 }
@@ -316,29 +315,29 @@ DeviceOption Selection::effective_option(const Candidate& candidate) const {
 Device Selection::open_candidate(const Candidate& candidate, DeviceOption& option,
                                  bool is_trial) const {
   if (!option.seed) option.seed = draw_seed();
-  DevicePlan plan;
-  plan.table = &candidate.backend->plugin->table;
-  plan.info = candidate.info();
-  plan.option = option;
-  const auto* validate = debugging_.get<bool>("validate");
-  plan.validate = validate != nullptr && *validate && !is_trial;
-  plan.trace = is_trial ? nullptr : trace_;
-  plan.option_values = candidate.backend->option_values;
-  if (const auto* policy = scope_.settings.get<std::string>("op_fallback");
-      policy != nullptr && *policy != "warn") {
-    plan.fallback = *policy == "allow" ? FallbackPolicy::allow : FallbackPolicy::error;
-  }
+  DeviceSettings device{&candidate.backend->plugin->table,
+                        candidate.info(),
+                        option,
+                        candidate.backend->option_values,
+                        {}};
   for (const auto& [key, size] : scope_.settings.under("arena.")) {
-    plan.arena_sizes[key.substr(0, key.rfind('.'))] =
+    device.arena_sizes[key.substr(0, key.rfind('.'))] =
         static_cast<std::uint64_t>(std::get<std::int64_t>(size.value));
   }
-  plan.find_op = std::bind_front(&RegistryState::find_op, registry_);
+  OpSettings ops;
+  if (const auto* policy = scope_.settings.get<std::string>("op_fallback");
+      policy != nullptr && *policy != "warn") {
+    ops.fallback = *policy == "allow" ? FallbackPolicy::allow : FallbackPolicy::error;
+  }
+  ops.find_op = std::bind_front(&RegistryState::find_op, registry_);
   if (option.backend != "cpu") {
-    plan.open_cpu = [registry = registry_, profile = std::string(request_.profile)] {
+    ops.open_cpu = [registry = registry_, profile = std::string(request_.profile)] {
       return Selection(registry, {.selector = "cpu", .profile = profile}).open();
     };
   }
-  return Access::handle<Device>(*new DeviceState(std::move(plan)));
+  const auto* validate = debugging_.get<bool>("validate");
+  const DebugSettings debugging{validate != nullptr && *validate, trace_};
+  return open_device(std::move(device), std::move(ops), is_trial ? DebugSettings() : debugging);
 }
 
 void Selection::pass_over(const std::string& device, const std::string& reason, bool warn) {

@@ -2,13 +2,13 @@
 #pragma once
 
 #include <array>
-#include <backplane/stream.hpp>
 #include <functional>
 #include <span>
 #include <variant>
 
 #include "backend/shared_kernel.hpp"
-#include "stream/marker.hpp"
+#include "memory/region.hpp"
+#include "timeline/marker.hpp"
 
 namespace backplane::detail {
 
@@ -16,52 +16,33 @@ inline constexpr std::size_t max_outputs = 2;
 inline constexpr std::size_t max_inputs = 4;
 inline constexpr std::size_t max_scalars = 4;
 
-/// Bytes of a block. An empty region has no block.
-struct Region {
-  Block* block = nullptr;
-  std::uint64_t offset = 0;
-  std::uint64_t bytes = 0;
-  Use use = Use::read;
-
-  Address address() const {
-    return block == nullptr ? Address{}
-                            : Address{block->address.memory, block->address.offset + offset};
-  }
-  /// For memory with pointers.
-  std::byte* host_pointer() const {
-    return block == nullptr ? nullptr
-                            : static_cast<std::byte*>(block->address.memory) + address().offset;
-  }
-  Region part(std::uint64_t start, std::uint64_t length) const {
-    return {block, offset + start, length, use};
-  }
-};
-
 struct Copy {
   CopyDirection direction;
   Address dst, src;
   std::uint64_t bytes;
 };
 
+/// A copy between two devices of one backend.
 struct PeerCopy {
   DeviceContext *dst_context, *src_context;
   Address dst, src;
   std::uint64_t bytes;
 };
 
+/// A memset.
 struct Fill {
   Address dst;
   std::uint8_t value;
   std::uint64_t bytes;
 };
 
+/// A launch of a kernel with few operands and scalars, which needs no heap memory.
 struct Launch {
   void run(bp_queue queue) const {
     kernel->kernel->launch(
         queue, {sizeof(bp_launch), outputs.data(), inputs.data(), scalars.data(), scratch});
   }
 
-  /// For a launch that is to outlive the call which made it.
   void keep_kernel() { owner = kernel; }
 
   SharedKernel* kernel = nullptr;
@@ -69,33 +50,41 @@ struct Launch {
   std::array<Address, max_inputs> inputs{};
   std::array<bp_scalar, max_scalars> scalars{};
   Address scratch{};
-  bool is_repeatable = false;  ///< It reads nothing that it writes.
-  Ref<SharedKernel> owner{};   ///< Counting references costs as much as a small kernel.
+  bool is_repeatable = false;  ///< It reads nothing that it writes, so it may be tried again.
+  /// Keeps `kernel` alive when the launch outlives the call that made it. Null otherwise, since an
+  /// atomic count would cost as much as a small kernel takes to run.
+  Ref<SharedKernel> owner{};
 };
 
-/// Calls to the backend that take more than a `Launch` has room for. It lives until they have
-/// ended.
+/// Any other calls to the backend. It lives until they have ended.
 struct Work : Object {
-  explicit Work(std::string what) : name(std::move(what)) {}
+  explicit Work(std::string what, std::span<const Region> regions = {}) : name(std::move(what)) {
+    addresses.reserve(regions.size());
+    for (const Region& region : regions) addresses.push_back(region.address());
+  }
   virtual void run(bp_queue queue) = 0;
 
   const std::string name;
+  std::vector<Address> addresses;  ///< Of its regions.
 };
 
-/// Host code, run when the work before it has ended.
+/// Code that runs on the host when the work before it has ended.
 struct Task {
   std::function<void()> body;
-  bool is_the_hosts = true;  ///< The framework's own may run on the thread that submits them.
-  Ref<Marker> after{};       ///< Set by the stream.
+  /// False for the framework's own code, which may run on the thread that submits it.
+  bool is_the_hosts = true;
+  Ref<Marker> after{};  ///< The end of the work before it. The stream sets it.
 };
 
-/// It is carried out even on a failed stream, since memory reuse relies on its order.
+/// A wait for a marker of any stream. It is carried out even on a failed stream, since the reuse of
+/// memory relies on its order.
 struct Wait {
   Ref<Object> other_device;  ///< Keeps the marker's device open, if that is not the stream's.
   Ref<Marker> marker;
-  bool passes_failure = true;
+  bool passes_failure = true;  ///< If the marker fails, so does this stream.
 };
 
+/// The recording of a marker of this stream.
 struct Record {
   Ref<Marker> marker;
 };
@@ -111,10 +100,10 @@ void call_backend(DeviceContext& context, bp_queue queue, const Action& action);
 
 struct Command {
   Action action;
-  /// All are of the stream's device. The caller keeps them alive until it has submitted.
+  /// The memory that it uses, all of the stream's device. The caller keeps it alive until it has
+  /// submitted the command.
   std::span<const Region> regions{};
-  /// For the trace, where the action does not tell.
-  std::string_view name{};
+  std::string_view name{};  ///< For the observer, where the action does not tell.
   bool is_fallback = false;
 };
 

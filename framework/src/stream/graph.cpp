@@ -3,15 +3,14 @@
 #include <algorithm>
 
 #include "core/log.hpp"
-#include "device/device_state.hpp"
 
-namespace backplane {
-namespace detail {
+namespace backplane::detail {
 
-/// Only its stream runs it, and so one thread at a time.
+/// A series of calls to the backend, which the backend captures if it can. Only its stream runs it,
+/// and so one thread at a time.
 class Recording::Run final : public Work {
  public:
-  explicit Run(DeviceState& device) : Work("graph"), device_(device), context_(device.context()) {}
+  explicit Run(PluginContext& context) : Work("graph"), context_(context) {}
   ~Run() override {
     if (capture_) context_.capture_release(*capture_);
   }
@@ -41,7 +40,7 @@ class Recording::Run final : public Work {
       }
       capture_ = context_.capture_end(queue);
     } catch (const Error& error) {
-      log(LogLevel::info, device_.id(),
+      log(LogLevel::info, context_.id(),
           " replays a graph call by call, since it could not capture it: ", error.what());
     }
   }
@@ -54,7 +53,6 @@ class Recording::Run final : public Work {
     }
   }
 
-  DeviceState& device_;
   PluginContext& context_;
   std::uint64_t replays_ = 0;
   std::optional<bp_capture> capture_;
@@ -82,7 +80,7 @@ void Recording::add(Command&& command) {
         });
   }
   keep(command.regions);
-  if (steps_.empty() || !steps_.back().run) steps_.emplace_back().run = new Run(stream_->device());
+  if (steps_.empty() || !steps_.back().run) steps_.emplace_back().run = new Run(stream_->context());
   Step& step = steps_.back();
   if (auto* launch = std::get_if<Launch>(&command.action)) launch->keep_kernel();
   step.run->actions.push_back(std::move(command.action));
@@ -116,8 +114,10 @@ void Recording::replay() {
     refuse(stream_->name(),
            ": graphs are limited to 1,024 levels of nesting; record the inner ones' work in one");
   }
-  for (const auto& [name, touches] : calls_)
-    validate(*stream_, outer != nullptr ? name : name + " in a graph", touches);
+  for (HostCall call : calls_) {
+    if (outer == nullptr) call.name += " in a graph";
+    stream_->observer()->host_calls(*stream_, call);
+  }
   if (outer == nullptr) return issue_steps();
   outer->depth_ = std::max(outer->depth_, depth_ + 1);
   outer->add_reissued({}, [inner = Ref<Recording>(this)] { inner->issue_steps(); });
@@ -133,19 +133,4 @@ void Recording::issue_steps() {
   }
 }
 
-}  // namespace detail
-
-Graph Stream::record_graph(const std::function<void()>& body) const {
-  detail::StreamState& stream = detail::state_of(*this);
-  stream.check_not_recording("the recording of another graph");
-  if (!body) detail::refuse("the function to record is empty");
-  const detail::Ref<detail::Recording> recording = new detail::Recording(stream);
-  const detail::ThreadMode mode(detail::ThreadMode::records, &stream, recording.get());
-  body();
-  recording->finish();
-  return detail::Access::handle<Graph>(*recording);
-}
-
-void Graph::replay() const { detail::Access::get<detail::Recording>(*this).replay(); }
-
-}  // namespace backplane
+}  // namespace backplane::detail

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "debug/validator.hpp"
+#include "stream/stream_state.hpp"
 
 namespace backplane::detail {
 
@@ -16,7 +16,8 @@ class Recording final : public Object {
   /// Adds work that is issued anew at each replay, and keeps its regions alive.
   void add_reissued(std::span<const Region> regions, std::function<void()> issue);
   void keep(Ref<Object> object) { kept_.push_back(std::move(object)); }
-  void validate_at_replay(RecordedCall call) { calls_.push_back(std::move(call)); }
+  /// Tells the observer of the call at each replay.
+  void announce_at_replay(HostCall call) { calls_.push_back(std::move(call)); }
   /// Nothing more is added.
   void finish();
   void replay();
@@ -39,7 +40,7 @@ class Recording final : public Object {
   const Ref<StreamState> stream_;
   std::vector<Ref<Object>> kept_;
   std::vector<Ref<Block>> blocks_;
-  std::vector<RecordedCall> calls_;
+  std::vector<HostCall> calls_;
   std::vector<Step> steps_;
   int depth_ = 1;  ///< The levels of graphs in it, itself included.
 };

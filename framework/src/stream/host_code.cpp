@@ -1,34 +1,82 @@
-/// A host's C++ code that works on device memory, in a stream's order.
-#include "core/float_mode.hpp"
-#include "core/text.hpp"
-#include "debug/overrun.hpp"
+#include "stream/host_code.hpp"
 
-namespace backplane {
-namespace detail {
+#include <algorithm>
+
+#include "core/float_mode.hpp"
+
+namespace backplane::detail {
 namespace {
 
-class ParallelFor final : public Work {
+std::byte* pointer_to(const Address& address) {
+  return static_cast<std::byte*>(address.memory) + address.offset;
+}
+
+class FunctionLaunch final : public Work {
  public:
-  ParallelFor(PluginContext& context, std::int64_t count, std::vector<void*> addresses,
-              RangeBody body)
-      : Work("parallel_for"),
+  FunctionLaunch(PluginContext& context, LoadedFunction function, const Grid& grid,
+                 const std::vector<Argument>& arguments, std::span<const Region> regions)
+      : Work(function.name, regions),
+        context_(context),
+        function_(std::move(function)),
+        values_(arguments.size()),
+        raw_(arguments.size()) {
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      values_[i] = arguments[i].value;
+      raw_[i] = {sizeof(bp_argument), values_[i].empty() ? nullptr : values_[i].data(),
+                 values_[i].size(), addresses[i]};
+      list_.push_back(&raw_[i]);
+    }
+    call_ = {sizeof(call_), {1, 1, 1}, {1, 1, 1}, grid.shared_bytes, list_.data(), list_.size()};
+    for (std::size_t i = 0; i < grid.groups.size(); ++i)
+      call_.groups[i] = std::max<std::int64_t>(grid.groups[i], 1);
+    std::copy(grid.threads.begin(), grid.threads.end(), call_.threads);
+  }
+
+  void check() const {
+    try {
+      context_.function_check(function_.function, call_);
+    } catch (const Error& error) {
+      fail(error.code(), "cannot launch ", quote(name), ": ", error.what());
+    }
+  }
+
+  void run(bp_queue queue) override {
+    for (std::size_t i = 0; i < raw_.size(); ++i) raw_[i].address = addresses[i];
+    context_.function_launch(queue, function_.function, call_);
+  }
+
+ private:
+  PluginContext& context_;
+  const LoadedFunction function_;
+  std::vector<std::vector<std::byte>> values_;
+  std::vector<bp_argument> raw_;
+  std::vector<const bp_argument*> list_;
+  bp_function_call call_{};
+};
+
+class ParallelLoop final : public Work {
+ public:
+  ParallelLoop(PluginContext& context, std::int64_t count, std::span<const Region> regions,
+               RangeBody body)
+      : Work("parallel_for", regions),
         context_(context),
         count_(count),
-        addresses_(std::move(addresses)),
+        pointers_(regions.size()),
         body_(std::move(body)) {}
 
   void run(bp_queue /*queue*/) override {
+    std::ranges::transform(addresses, pointers_.begin(), pointer_to);
     context_.parallel_for(count_, run_part, this);
     if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
   }
 
  private:
   static void run_part(void* user, std::int64_t begin, std::int64_t end) {
-    auto& self = *static_cast<ParallelFor*>(user);
+    auto& self = *static_cast<ParallelLoop*>(user);
     const ThreadMode mode(ThreadMode::parallel_for);
     const FloatModeScope float_mode(self.float_mode_);
     try {
-      self.body_(self.addresses_, begin, end);
+      self.body_(self.pointers_, begin, end);
     } catch (...) {
       const std::lock_guard lock(self.mutex_);
       if (!self.failure_) self.failure_ = std::current_exception();
@@ -37,85 +85,42 @@ class ParallelFor final : public Work {
 
   PluginContext& context_;
   const std::int64_t count_;
-  const std::vector<void*> addresses_;
+  std::vector<void*> pointers_;
   const RangeBody body_;
-  /// The host's own code runs in the host's mode, on whichever thread.
+  /// The host's own code runs in the host's floating-point mode, on whichever thread.
   const FloatModeScope::Mode float_mode_ = FloatModeScope::current();
-  std::mutex mutex_;
+  std::mutex mutex_;  ///< Guards `failure_`.
   std::exception_ptr failure_;
 };
 
 struct Assignment final : Work {
-  Assignment(const ItemType& item, const Region& to, const Region& from)
-      : Work("copy_items"),
-        type(item),
-        dst(to.host_pointer()),
-        src(from.host_pointer()),
-        count(from.bytes / item.size) {}
-  void run(bp_queue /*queue*/) override { type.assign(dst, src, count); }
+  Assignment(const ItemType& item, const Region& dst, const Region& src)
+      : Work("copy_items", std::array{dst, src}), type(item), count(src.bytes / item.size) {}
+  void run(bp_queue /*queue*/) override {
+    type.assign(pointer_to(addresses[0]), pointer_to(addresses[1]), count);
+  }
 
   ItemType type;
-  std::byte *dst, *src;
   std::size_t count;
 };
 
 }  // namespace
-}  // namespace detail
 
-void Stream::parallel_for(std::int64_t count, const std::vector<Operand>& operands,
-                          RangeBody body) const {
-  using namespace detail;
-  StreamState& stream = state_of(*this);
-  DeviceState& device = stream.device();
-  if (!device.context().has_parallel_for() || !device.info().host_addressable)
-    fail(ErrorCode::unsupported, device.id(),
-         " cannot run a host's C++ code; load a module for it");
-  if (count < 0 || !body) refuse("parallel_for needs a count that is not negative, and a body");
-  std::vector<Region> regions;
-  std::vector<void*> addresses;
-  for (const auto& [tensor, use] : operands) {
-    state_on(device, tensor.buffer(), "an operand of parallel_for");
-    addresses.push_back(regions.emplace_back(region_of(tensor, use)).host_pointer());
-  }
-  if (count == 0) return;
-  Command command{
-      Ref<Work>(new ParallelFor(device.context(), count, std::move(addresses), std::move(body))),
-      regions};
-  if (!device.validates()) return stream.submit(std::move(command));
-  Touches touches;
-  for (const auto& [tensor, use] : operands)
-    touches.push_back(touch_by_foreign_code(tensor, use, touches.size()));
-  submit_watched(stream, "parallel_for", touches, std::move(command));
+Ref<Work> function_launch(StreamState& stream, LoadedFunction function, const Grid& grid,
+                          const std::vector<Argument>& arguments, std::span<const Region> regions) {
+  const Ref<FunctionLaunch> launch =
+      new FunctionLaunch(stream.context(), std::move(function), grid, arguments, regions);
+  launch->check();
+  return launch;
 }
 
-void Stream::copy_items(const Buffer& dst, const Buffer& src, const ItemType& type) const {
-  using namespace detail;
-  if (type.size == 0 || type.alignment == 0 || dst.size() != src.size() ||
-      src.size() % type.size != 0) {
-    refuse("cannot copy ", src.size(), " bytes into ", dst.size(), " as whole items of ", type.size,
-           " bytes");
-  }
-  if (type.assign == nullptr) return copy(dst, src);
-  for (const Device& involved : {device(), dst.device(), src.device()}) {
-    if (!involved.holds_objects())
-      fail(ErrorCode::unsupported, involved.id(),
-           " cannot hold objects that are not trivially copyable");
-  }
-  StreamState& stream = state_of(*this);
-  DeviceState& own = stream.device();
-  const std::array regions{state_on(own, dst, "the destination").region(Use::write),
-                           state_on(own, src, "the source").region(Use::read)};
-  if (own.spans_overlap(regions[0], regions[1]))
-    refuse("the source and the destination of a copy overlap");
-  if ((own.position(regions[0]) | own.position(regions[1])) % type.alignment != 0)
-    refuse("the items of a copy must start at a multiple of ", type.alignment, " bytes");
-  if (own.validates()) {
-    validate(
-        stream, "copy_items",
-        {{state_of(dst), Use::write, "its destination"}, {state_of(src), Use::read, "its source"}});
-  }
-  if (src.size() > 0)
-    stream.submit({Ref<Work>(new Assignment(type, regions[0], regions[1])), regions});
+Ref<Work> parallel_loop(PluginContext& context, std::int64_t count, std::span<const Region> regions,
+                        RangeBody body) {
+  return new ParallelLoop(context, count, regions, std::move(body));
 }
 
-}  // namespace backplane
+Ref<Work> assignment(const ItemType& type, const Region& dst, const Region& src) {
+  return new Assignment(type, dst, src);
+}
+
+}  // namespace backplane::detail

@@ -26,8 +26,8 @@ void copy_by_peer(StreamState& issuer, StreamState& dst_stream, const Region& ds
   const Region& other_region = pushes ? dst : src;
   other.admit({&other_region, 1});
   issuer.wait_for(other.mark(), !pushes);
-  issuer.submit({PeerCopy{&dst_stream.device().context(), &src_stream.device().context(),
-                          dst.address(), src.address(), src.bytes},
+  issuer.submit({PeerCopy{&dst_stream.context(), &src_stream.context(), dst.address(),
+                          src.address(), src.bytes},
                  {&own_region, 1}});
   other.wait_for(issuer.mark(), pushes, {&other_region, 1});
 }
@@ -35,12 +35,12 @@ void copy_by_peer(StreamState& issuer, StreamState& dst_stream, const Region& ds
 /// Each backend copies only from and to its own pinned memory, so the host copies in between.
 void copy_by_host(StreamState& issuer, StreamState& dst_stream, const Region& dst,
                   StreamState& src_stream, const Region& src) {
-  DeviceState& source = src_stream.device();
+  Object& source = src_stream.device();
   if (&issuer != &src_stream) src_stream.wait_for(issuer.mark(), false);
   in_chunks(src.bytes, [&](std::uint64_t start, std::uint64_t bytes) {
-    const auto out =
-        BufferState::make<HostBuffer>(source, allocate_staging(src_stream, bytes), 0, bytes);
-    const Ref<Block> in = allocate_staging(dst_stream, bytes);
+    const auto out = BufferState::make<HostBuffer>(
+        source, src_stream.memory().allocate_staging(bytes), 0, bytes);
+    const Ref<Block> in = dst_stream.memory().allocate_staging(bytes);
     const Region staged{in.get(), 0, bytes, Use::write};
     copy(src_stream, CopyDirection::to_host, state_of(out).region(Use::write),
          src.part(start, bytes));
@@ -58,11 +58,6 @@ void copy_by_host(StreamState& issuer, StreamState& dst_stream, const Region& ds
 
 void check_host_memory_allowed(const StreamState& stream) {
   stream.check_not_recording("a transfer of ordinary host memory, as it can one of a HostBuffer");
-}
-
-Ref<Block> allocate_staging(StreamState& stream, std::uint64_t bytes) {
-  stream.make_room_for_staging(bytes);
-  return stream.device().host_memory().allocate(bytes, nullptr);
 }
 
 void copy(StreamState& stream, CopyDirection direction, Region dst, Region src) {
@@ -86,11 +81,11 @@ void copy_by_runs(StreamState& stream, CopyDirection direction, const Layout& la
 
 void fill(StreamState& stream, const Region& dst, std::uint8_t value) {
   if (dst.bytes == 0) return;
-  if (stream.device().context().table().memset != nullptr) {
+  if (stream.context().table().memset != nullptr) {
     return stream.submit({Fill{dst.address(), value, dst.bytes}, {&dst, 1}});
   }
   const std::uint64_t size = std::min(dst.bytes, chunk_bytes);
-  const Ref<Block> block = allocate_staging(stream, size);
+  const Ref<Block> block = stream.memory().allocate_staging(size);
   const Region pattern{block.get(), 0, size};
   std::memset(pattern.host_pointer(), value, size);
   in_chunks(dst.bytes, [&](std::uint64_t start, std::uint64_t bytes) {
@@ -104,7 +99,7 @@ void upload(StreamState& stream, const Region& dst, const void* src) {
   if (stream.run_now({Copy{CopyDirection::to_device, dst.address(), from, dst.bytes}, {&dst, 1}}))
     return;
   in_chunks(dst.bytes, [&](std::uint64_t start, std::uint64_t bytes) {
-    const Ref<Block> block = allocate_staging(stream, bytes);
+    const Ref<Block> block = stream.memory().allocate_staging(bytes);
     const Region staged{block.get(), 0, bytes};
     std::memcpy(staged.host_pointer(), static_cast<const std::byte*>(src) + start, bytes);
     copy(stream, CopyDirection::to_device, dst.part(start, bytes), staged);
@@ -114,11 +109,11 @@ void upload(StreamState& stream, const Region& dst, const void* src) {
 
 void download(StreamState& stream, void* dst, const Region& src) {
   stream.check_may_block();
-  if (src.bytes == 0 || !stream.device().context().has_queues()) {
+  if (src.bytes == 0 || !stream.context().has_queues()) {
     if (src.bytes > 0) {
       stream.submit({Copy{CopyDirection::to_host, {dst, 0}, src.address(), src.bytes}, {&src, 1}});
     }
-    return stream.wait(*stream.mark());
+    return stream.timeline().wait(*stream.mark());
   }
   // The device fills one chunk while the host empties the one before.
   struct Chunk {
@@ -127,12 +122,12 @@ void download(StreamState& stream, void* dst, const Region& src) {
     std::uint64_t start = 0, bytes = 0;
   } earlier;
   const auto collect = [&](const Chunk& chunk) {
-    stream.wait(*chunk.filled);
+    stream.timeline().wait(*chunk.filled);
     std::memcpy(static_cast<std::byte*>(dst) + chunk.start,
                 Region{chunk.block.get()}.host_pointer(), chunk.bytes);
   };
   in_chunks(src.bytes, [&](std::uint64_t start, std::uint64_t bytes) {
-    Ref<Block> block = stream.device().host_memory().allocate(bytes, nullptr);
+    Ref<Block> block = stream.device_memory().host().allocate(bytes, nullptr);
     copy(stream, CopyDirection::to_host, {block.get(), 0, bytes}, src.part(start, bytes));
     Chunk chunk{std::move(block), stream.mark(), start, bytes};
     if (earlier.block) collect(earlier);
@@ -145,14 +140,14 @@ void copy_across(StreamState& issuer, StreamState& dst_stream, const Region& dst
                  StreamState& src_stream, const Region& src) {
   check_writable(dst);
   if (src.bytes == 0) return;
-  DeviceState& to = dst_stream.device();
-  DeviceState& from = src_stream.device();
-  const bp_backend& table = to.context().table();
+  const PluginContext& to = dst_stream.context();
+  const PluginContext& from = src_stream.context();
+  const bp_backend& table = to.table();
   // A peer copy touches both devices, and a call holds the lock of only one.
-  const bool by_peer = &table == &from.context().table() && table.copy_peer != nullptr &&
+  const bool by_peer = &table == &from.table() && table.copy_peer != nullptr &&
                        to.info().thread_safe && from.info().thread_safe;
   (by_peer ? copy_by_peer : copy_by_host)(issuer, dst_stream, dst, src_stream, src);
-  if (Failure owed = src_stream.owed_failure()) dst_stream.fail_with(std::move(owed));
+  if (Failure owed = src_stream.timeline().owed_failure()) dst_stream.fail_with(std::move(owed));
 }
 
 }  // namespace backplane::detail

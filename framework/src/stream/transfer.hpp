@@ -8,9 +8,6 @@ namespace backplane::detail {
 /// Throws if the stream is being recorded, since a replay could not reach ordinary memory again.
 void check_host_memory_allowed(const StreamState& stream);
 
-/// Host memory for `stream` to copy through. May block, to keep what is in flight bounded.
-Ref<Block> allocate_staging(StreamState& stream, std::uint64_t bytes);
-
 /// Queues a copy of `src.bytes`. The host's side is in a host block.
 void copy(StreamState& stream, CopyDirection direction, Region dst, Region src);
 /// Queues copies between a view on the device and its elements packed in a host block.

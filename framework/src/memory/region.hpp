@@ -1,0 +1,42 @@
+#pragma once
+
+#include <backplane/argument.hpp>
+
+#include "core/text.hpp"
+#include "memory/block.hpp"
+
+namespace backplane::detail {
+
+/// Bytes of a block, and what a command does with them. An empty region has no block.
+struct Region {
+  Block* block = nullptr;
+  std::uint64_t offset = 0;
+  std::uint64_t bytes = 0;
+  Use use = Use::read;
+
+  Address address() const {
+    return block == nullptr ? Address{}
+                            : Address{block->address.memory, block->address.offset + offset};
+  }
+  /// For memory with pointers.
+  std::byte* host_pointer() const {
+    const Address at = address();
+    return block == nullptr ? nullptr : static_cast<std::byte*>(at.memory) + at.offset;
+  }
+  Region part(std::uint64_t start, std::uint64_t length) const {
+    return {length == 0 ? nullptr : block, offset + start, length, use};
+  }
+  Region used_for(Use other) const { return {block, offset, bytes, other}; }
+};
+
+/// Throws `invalid_argument` if the region is written, and a constant has a part of it.
+inline void check_writable(const Region& region) {
+  if (region.use != Use::read && region.block != nullptr &&
+      region.block->constants.overlap(region.offset, region.bytes)) {
+    refuse(
+        "cannot write to memory that is marked as constant; drop the tensors that Stream::constant "
+        "gave for it, and the graphs that use them, first");
+  }
+}
+
+}  // namespace backplane::detail

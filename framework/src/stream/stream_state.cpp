@@ -1,0 +1,306 @@
+/// How commands enter a stream, and are carried out.
+#include "stream/stream_state.hpp"
+
+#include "core/exit.hpp"
+#include "stream/graph.hpp"
+
+namespace backplane::detail {
+namespace {
+
+/// A host that runs further ahead than these is made to wait.
+constexpr std::size_t max_pending = 16384;
+constexpr std::size_t max_markers = 4096;
+/// Fences are recorded when someone needs one, and this often, so that kernels get released.
+constexpr Ticket commands_per_fence = 256;
+
+}  // namespace
+
+StreamState::StreamState(const StreamResources& resources, const StreamIdentity& identity,
+                         BackendQueue* queue, bool is_direct)
+    : Object(resources.device),
+      resources_(resources),
+      identity_(identity),
+      has_queue_(queue != nullptr),
+      is_direct_(is_direct),
+      timeline_(*this, resources.context, resources.fences,
+                resources.context.id() +
+                    (identity.index ? cat(" stream ", *identity.index) : " wrapped stream")),
+      worker_(*this),
+      memory_(resources.memory, timeline_),
+      executor_(*this, resources.context, resources.memory.device(), queue) {}
+
+void StreamState::check_not_recording(const char* what) const {
+  if (recording() != nullptr)
+    refuse(name(), ": a graph cannot record ", what, "; do that before or after record_graph");
+}
+
+void StreamState::check_may_block() const {
+  recording();  // Throws in a parallel-for.
+  if (Timeline::of_this_worker == &timeline_)
+    refuse(name(), ": a host task cannot wait for its own stream");
+}
+
+// ---- Submitting ----
+
+void StreamState::submit(Command&& command) {
+  if (Recording* graph = recording()) return graph->add(std::move(command));
+  submit_unrecorded(std::move(command));
+}
+
+void StreamState::submit_unrecorded(Command&& command) {
+  context().check_not_lost();
+  admit(command.regions);
+  if (observer() != nullptr) [[unlikely]]
+    return observer()->enter(*this, std::move(command));
+  enter(std::move(command));
+}
+
+void StreamState::admit(std::span<const Region> regions) {
+  for (const Region& region : regions) {
+    Block* block = region.block;
+    if (block == nullptr) continue;
+    check_writable(region);
+    if (block->home != &timeline_ && block->inherited_ticket != 0) [[unlikely]]
+      wait_for_last_owner(*block);
+  }
+}
+
+[[gnu::noinline]] void StreamState::wait_for_last_owner(Block& block) {
+  if (block.home->has_finished(block.inherited_ticket) || block.is_used_by_other(&timeline_))
+    return;
+  if (auto marker = block.home->marker_after(block.inherited_ticket))
+    wait_for(std::move(marker), false);
+}
+
+/// `exit` takes the lock too, so it either waits for the command or has paused its thread.
+[[gnu::always_inline]] inline StreamState::Lock StreamState::lock_to_submit() {
+  Lock lock = timeline_.lock();
+  if (is_exiting()) [[unlikely]] {
+    lock.unlock();
+    pause_if_exiting();
+    lock.lock();
+  }
+  return lock;
+}
+
+[[gnu::always_inline]] inline Ticket StreamState::issue(std::span<const Region> regions,
+                                                        std::uint64_t thread) {
+  ThreadMode::note_submission();
+  const Ticket ticket = timeline_.issue(thread);
+  for (const Region& region : regions) {
+    if (region.block != nullptr) region.block->note_use(&timeline_, ticket);
+  }
+  return ticket;
+}
+
+bool StreamState::can_run_here(const Action& action) const {
+  if (activity_.running > 0 || !pending_.empty()) return false;
+  if (const auto* wait = std::get_if<Wait>(&action)) {
+    const Marker::State state = wait->marker->state.load();
+    return state == Marker::State::finished ||
+           (state == Marker::State::submitted && !wait->other_device);
+  }
+  if (const auto* task = std::get_if<Task>(&action))
+    return is_direct_ && !has_queue_ && !task->is_the_hosts;
+  return is_direct_ || std::holds_alternative<Record>(action);
+}
+
+void StreamState::defer(Action&& action, Ticket ticket) {
+  pending_.push(std::move(action), ticket);
+  worker_.wake(device());
+}
+
+[[gnu::always_inline]] inline void StreamState::dispatch(Lock& lock, Action&& action, Ticket ticket,
+                                                         std::uint64_t thread) {
+  if (!can_run_here(action)) return defer(std::move(action), ticket);
+  execute(lock, action, ticket, thread);
+  if (!pending_.empty()) worker_.wake(device());
+}
+
+void StreamState::wait_for_room(Lock& lock) {
+  const auto backlog = [&] { return pending_.size() + activity_.running; };
+  // A host task that queues work could be what the backlog is waiting for.
+  if (backlog() < max_pending || Timeline::of_this_worker != nullptr) return;
+  timeline_.wait_for_progress(lock, [&] { return backlog() <= max_pending / 2; });
+}
+
+void StreamState::enter(Command&& command) {
+  Lock lock = lock_to_submit();
+  if (!can_run_here(command.action)) {
+    worker_.start();
+    wait_for_room(lock);
+    // A marker goes ahead of what may block, without the lock being released in between. Then
+    // nobody who waits for the work so far, or for a shared queue, waits for that command too.
+    const Ticket last = timeline_.issued();
+    auto* task = std::get_if<Task>(&command.action);
+    if (task != nullptr && has_queue_) {
+      task->after = timeline_.new_marker(false);
+      defer(Record{task->after}, last);
+    } else if (!is_backend_call(command.action) && timeline_.unmarked() > 0 &&
+               !timeline_.has_finished(last)) {
+      defer(Record{timeline_.new_marker(false)}, last);
+    }
+  }
+  const std::uint64_t thread = thread_serial();
+  dispatch(lock, std::move(command.action), issue(command.regions, thread), thread);
+  if (has_queue_ &&
+      (std::exchange(activity_.owes_marker, false) || timeline_.unmarked() >= commands_per_fence))
+    mark(lock, false);
+}
+
+bool StreamState::run_now(Command&& command) {
+  context().check_not_lost();
+  if (has_queue_ || observer() != nullptr) return false;
+  admit(command.regions);
+  Lock lock = lock_to_submit();
+  if (!can_run_here(command.action)) return false;
+  const std::uint64_t thread = thread_serial();
+  dispatch(lock, std::move(command.action), issue(command.regions, thread), thread);
+  return true;
+}
+
+void StreamState::fail_with(Failure failure) {
+  submit({Task{[failure = std::move(failure)] { rethrow(failure); }, false}});
+}
+
+void StreamState::wait_for(Ref<Marker> marker, bool passes_failure,
+                           std::span<const Region> regions) {
+  if (marker->is_finished() && !(passes_failure && marker->failure)) return;
+  Object& other = of(marker->timeline).device();
+  submit_unrecorded(
+      {Wait{&other == &device() ? nullptr : &other, std::move(marker), passes_failure}, regions});
+}
+
+bp_queue StreamState::enter_native(std::span<const Region> regions) {
+  check_not_recording("native work, which an address or a native handle is for");
+  context().check_not_lost();
+  check_may_block();
+  admit(regions);
+  Lock lock = timeline_.lock();
+  const std::uint64_t ahead = activity_.executed + pending_.size() + activity_.running;
+  ++activity_.watchers;
+  timeline_.wait_for_progress(lock, [&] { return activity_.executed >= ahead; });
+  --activity_.watchers;
+  if (timeline_.has_failure_to_report()) {
+    const Ref<Marker> marker = mark(lock, false);
+    lock.unlock();
+    timeline_.wait(*marker);
+    lock.lock();
+  }
+  timeline_.note_native_work();
+  for (const Region& region : regions) {
+    if (region.block != nullptr) region.block->note_use(&timeline_, until_freed);
+  }
+  return executor_.queue_handle();
+}
+
+// ---- Markers ----
+
+Ref<Marker> StreamState::mark(Lock& lock, bool timed) {
+  if (Ref<Marker> current = timed ? nullptr : timeline_.current_marker()) return current;
+  if (activity_.running > 0) worker_.start();
+  Ref<Marker> marker = timeline_.new_marker(timed);
+  dispatch(lock, Record{marker}, timeline_.issued(), thread_serial());
+  const auto& markers = timeline_.markers();
+  if (has_queue_ && markers.size() % 16 == 0 && !markers.empty()) {
+    const bool too_many = markers.size() >= max_markers;
+    const Ref<Marker> target = too_many ? markers[max_markers / 2] : marker;
+    lock.unlock();
+    timeline_.retire_until(*target, too_many);
+    lock.lock();
+  }
+  return marker;
+}
+
+Ref<Marker> StreamState::mark(bool timed) {
+  Lock lock = lock_to_submit();
+  wait_for_room(lock);
+  return mark(lock, timed);
+}
+
+void StreamState::end_epoch() {
+  Lock lock = timeline_.lock();
+  if (timeline_.unmarked() == 0) return;
+  if (activity_.running > 0 && !worker_.has_started()) {
+    activity_.owes_marker = true;  // The submitting thread sees to it, which saves a thread.
+  } else {
+    mark(lock, false);
+  }
+}
+
+bool StreamState::is_idle() {
+  Lock lock = timeline_.lock();
+  if (activity_.running > 0 || !pending_.empty()) return false;
+  if (!has_queue_) return true;
+  // Native work makes every `mark` a new marker, which a host that polls would never see finish.
+  const auto& markers = timeline_.markers();
+  const Ref<Marker> marker =
+      markers.empty() || timeline_.unmarked() > 0 ? mark(lock, false) : markers.back();
+  lock.unlock();
+  return timeline_.poll(*marker);
+}
+
+// ---- Carrying out ----
+
+void StreamState::execute(Lock& lock, Action& action, Ticket ticket, std::uint64_t thread) {
+  const auto* record = std::get_if<Record>(&action);
+  const bool is_wait = std::holds_alternative<Wait>(action);
+  // What a failure has taken with it cannot fail the stream again.
+  const bool is_dropped =
+      record != nullptr ? record->marker->failure != nullptr : ticket <= timeline_.dropped_until();
+  const bool runs = record != nullptr || is_wait || (!is_dropped && !timeline_.failure());
+  activity_.running = 1;
+  activity_.runner = thread;
+  activity_.is_blocking = is_wait || std::holds_alternative<Task>(action);
+  lock.unlock();
+  Failure failure = runs ? executor_.perform(action) : nullptr;
+  // What the command refers to is dropped before anyone can see that it has ended.
+  if (record == nullptr && !std::holds_alternative<Launch>(action)) action = Fill{};
+  lock.lock();
+
+  activity_.running = 0;
+  ++activity_.executed;
+  if (failure && !is_dropped) timeline_.note_failure(std::move(failure), ticket, ticket);
+  timeline_.note_returned(ticket);
+  if (record != nullptr) {
+    executor_.close_epoch(*record->marker);
+    timeline_.note_submitted(*record->marker);
+  }
+  if (record != nullptr || activity_.watchers > 0 || activity_.executed % 1024 == 0)
+    timeline_.notify_progress();
+}
+
+/// Runs a batch of calls to the backend, and takes the lock only once for it.
+void StreamState::execute_batch(Lock& lock) {
+  PendingQueue::Entries& batch = worker_.batch;
+  pending_.pop_batch(batch);
+  activity_.running = batch.size();
+  activity_.runner = thread_serial();
+  activity_.is_blocking = false;
+  const Ticket dropped_until = timeline_.failure() ? until_freed : timeline_.dropped_until();
+  lock.unlock();
+  Failure failure;
+  Ticket failed_at = 0;
+  for (PendingQueue::Entry& next : batch) {
+    if (next.ticket > dropped_until && !failure) {
+      failure = executor_.perform(next.action);
+      failed_at = next.ticket;
+    }
+    if (std::holds_alternative<Ref<Work>>(next.action)) next.action = Fill{};
+    timeline_.note_returned(next.ticket);
+  }
+  batch.clear();
+  lock.lock();
+
+  activity_.executed += std::exchange(activity_.running, 0);
+  if (failure) timeline_.note_failure(std::move(failure), failed_at, failed_at);
+  timeline_.notify_progress();
+}
+
+void StreamState::run_pending(Lock& lock) {
+  if (is_backend_call(pending_.front().action)) return execute_batch(lock);
+  PendingQueue::Entry next = pending_.pop_sync_point();
+  execute(lock, next.action, next.ticket, thread_serial());
+}
+
+}  // namespace backplane::detail
