@@ -17,6 +17,7 @@ namespace {
 const pthread_rwlock_t unlocked = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 pthread_rwlock_t calls = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 std::atomic<bool> is_exiting{false};
+std::atomic<bool> was_limited{false};  ///< In its address space, when a kernel was last prepared.
 thread_local bool is_in_call = false;
 
 struct Reader {
@@ -77,7 +78,14 @@ bool call(Needs needs, const std::function<void()>& work) {
   return true;
 }
 
+bool has_room_for_lazy_code() {
+  // A thread that cannot map a malloc arena of its own takes a page for each small allocation.
+  constexpr std::uint64_t arena_and_code = 192 << 20;
+  return !was_limited.load(std::memory_order_relaxed) || has_address_space(arena_and_code);
+}
+
 void check_room_for_code() {
+  was_limited = has_address_limit();
   if (!has_address_space(address_space_headroom / 2))
     throw Error(ErrorCode::out_of_memory, "the process has no address space left for a kernel");
 }

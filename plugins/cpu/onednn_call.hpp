@@ -23,6 +23,9 @@ bool call(Needs needs, const std::function<void()>& work);
 /// The same, for work that makes primitives.
 bool call_to_create(const std::function<void()>& work);
 
+/// Whether a call may generate code as it runs, on any thread. Without the room it would abort.
+bool has_room_for_lazy_code();
+
 const dnnl::engine& engine();
 dnnl::primitive_attr attributes();
 

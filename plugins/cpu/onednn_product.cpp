@@ -42,7 +42,7 @@ bool multiply(Matrix<float> c, Matrix<const float> a, Matrix<const float> b, std
 #endif
   const bool a_by_rows = a.column_stride == 1 && a.row_stride >= k;
   const bool b_by_rows = b.column_stride == 1 && b.row_stride >= n;
-  return is_optimised && call(Needs::static_objects, [&] {
+  return is_optimised && has_room_for_lazy_code() && call(Needs::static_objects, [&] {
            dnnl::error::wrap_c_api(
                dnnl_sgemm(a_by_rows ? 'N' : 'T', b_by_rows ? 'N' : 'T', m, n, k, alpha, a.data,
                           a_by_rows ? a.row_stride : a.column_stride, b.data,

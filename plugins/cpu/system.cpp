@@ -38,12 +38,16 @@ bool lists(const std::string& list, const std::string& item) {
 
 }  // namespace
 
-bool has_address_space(std::uint64_t bytes) {
+bool has_address_limit() {
   const auto is_limited = [](auto resource) {
     rlimit limit{};
     return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
   };
-  if (!is_limited(RLIMIT_AS) && !is_limited(RLIMIT_DATA)) return true;
+  return is_limited(RLIMIT_AS) || is_limited(RLIMIT_DATA);
+}
+
+bool has_address_space(std::uint64_t bytes) {
+  if (!has_address_limit()) return true;
   void* trial = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   return trial != MAP_FAILED && munmap(trial, bytes) == 0;

@@ -9,6 +9,7 @@ namespace backplane::cpu {
 
 /// Under `ulimit -v` or `-d`, allocations leave this much for the host's heap and for libraries.
 inline constexpr std::uint64_t address_space_headroom = 16 << 20;
+bool has_address_limit();
 /// Whether those limits let the process map that many bytes more.
 bool has_address_space(std::uint64_t bytes);
 
