@@ -70,7 +70,7 @@ set_target_properties(backplane PROPERTIES
   UNITY_BUILD_MODE GROUP)
 # What a small op or an allocation passes through is one batch, so that it can be inlined.
 foreach(source IN LISTS sources)
-  if(source MATCHES "/(object|layouts|plugin_context|allocator|block|block_cache|plan|run|executor|stream|stream_state)[.]cpp")
+  if(source MATCHES "/(object|layouts|plugin_context|allocator|block|block_cache|definition|planner|run|ops|executor|stream|stream_state)[.]cpp")
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP calls)
   elseif(source MATCHES "^src/(config|registry)/" AND NOT source MATCHES toml_reader)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP choosing)

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <backplane/error.hpp>
-#include <backplane/op_table.hpp>
+#include <backplane/op_definition.hpp>
 #include <cstring>
 #include <fstream>
 #include <iostream>
@@ -77,7 +77,7 @@ class Run {
       run_case(names[i]);
     }
     progress_.clear();
-    for (std::size_t i = 0; i < op_table.size(); ++i) ask_routes(i);
+    for (const auto* op : ops::detail::definitions()) ask_routes(std::string(op->name));
     try {
       if (child_) child_->finish();
     } catch (const Child::Ended& ended) {
@@ -176,9 +176,8 @@ class Run {
         std::chrono::duration<double>(Clock::now() - start).count());
   }
 
-  void ask_routes(std::size_t id) {
-    const std::string op(op_table[id].name);
-    const Message answer = ask("Support." + op, {"routes", std::to_string(id)});
+  void ask_routes(const std::string& op) {
+    const Message answer = ask("Support." + op, {"routes", op});
     auto& routes = report_.ops.emplace_back(op, 0).second;
     if (answer[0] != "ok")
       return add("Support." + op,

@@ -28,6 +28,7 @@ std::ptrdiff_t fallbacks_in(const CheckReport& report) {
 std::string cell_of(const CheckReport::Routes& routes) {
   if (routes.dense == "fallback") return "fallback";
   if (routes.strided == "fallback") return "dense";
+  if (routes.dense == "decomposed") return "parts";
   return routes.dense == "native" && routes.strided == "native" ? "native" : "copies";
 }
 
@@ -43,9 +44,11 @@ void print_support(std::ostream& out, const CheckReport& report) {
   for (const auto& [name, is_supported] : report.features)
     print_row(out, name, {is_supported ? "yes" : "no"});
   out << "\n  native: takes any strides.  copies: runs on dense copies of its operands.\n"
-         "  dense: takes dense operands, and others fall back.  fallback: runs on the CPU.\n";
+         "  dense: takes dense operands, and others fall back.  fallback: runs on the CPU.\n"
+         "  parts: runs on the device, as other ops.\n";
   std::vector<std::string> cells;
-  for (const DType dtype : conformance::dtypes_of(OpId::copy)) cells.emplace_back(to_string(dtype));
+  for (const DType dtype : ops::detail::definition("copy").dtypes)
+    cells.emplace_back(to_string(dtype));
   print_row(out, "op", cells);
   // Each op's dtypes are the first few of copy's.
   for (const auto& [op, dtypes] : report.ops) {

@@ -76,6 +76,7 @@ Message select(const Message& request) {
 
 std::string route_name(ops::Route route) {
   if (route == ops::Route::native) return "native";
+  if (route == ops::Route::decomposed) return "decomposed";
   return route == ops::Route::dense_copies ? "dense_copies" : "fallback";
 }
 
@@ -109,11 +110,11 @@ class Session {
     return {conformance::is_usable([&] { return open(); }) ? "yes" : "no"};
   }
 
-  Message routes(OpId id) {
+  Message routes(const std::string& op) {
     if (!asked_) asked_ = open();
     Message answer{"ok"};
-    for (const DType dtype : conformance::dtypes_of(id)) {
-      const auto [dense, strided, reason] = conformance::routes_of(asked_, {id, dtype});
+    for (const DType dtype : ops::detail::definition(op).dtypes) {
+      const auto [dense, strided, reason] = conformance::routes_of(asked_, {op, dtype});
       answer.insert(answer.end(), {std::string(to_string(dtype)), route_name(dense),
                                    route_name(strided), reason});
     }
@@ -155,7 +156,7 @@ Message answer(std::optional<Session>& session, const Message& request) {
     if (word == "start") return session.emplace(Target(request)).features();
     if (word == "run") return session.value().run(request.at(1));
     if (word == "usable") return session.value().usable();
-    return session.value().routes(static_cast<OpId>(std::stoi(request.at(1))));
+    return session.value().routes(request.at(1));
   } catch (const Error& error) {
     return {error.code() == ErrorCode::invalid_config ? "invalid_config" : "error", error.what()};
   } catch (const std::exception& error) {

@@ -16,7 +16,7 @@ void* allocation_full_of(Port& port, const Layout& layout, double value) {
 }  // namespace
 
 Offer::Offer(OpId op) : id(op), name(spec_of(op).name) {
-  const Sample sample(id, DType::f32);
+  const Sample sample(spec_of(id).name, DType::f32);
   outputs = {sample.output};
   inputs.assign(sample.inputs.begin(), sample.inputs.end());
   if (sample.pools) attributes = {{"window", {2, 2}}, {"stride", {2, 2}}};

@@ -1,39 +1,25 @@
 #include "support.hpp"
 
+#include <backplane/routing.hpp>
+#include <map>
+
 #include "port.hpp"
 
 namespace backplane::conformance {
 namespace {
 
-bool is_reduction(OpId id) { return id >= OpId::sum && id <= OpId::argmax; }
+using ops::detail::Parameter;
 
-ops::Query ask(const Device& device, const Sample& sample, std::int64_t spacing) {
-  const auto place = [&](Layout layout) {
+ops::Routing ask(const Device& device, const Sample& sample, std::int64_t spacing) {
+  const auto spread = [&](Layout layout) {
     for (std::size_t axis = 0; axis < layout.rank(); ++axis) layout.strides[axis] *= spacing;
-    return Tensor(device.stream().allocate(layout.extent()), layout);
+    return layout;
   };
-  const Tensor out = place(sample.output);
-  Tensor in[2];
-  for (std::size_t i = 0; i < sample.inputs.size(); ++i) in[i] = place(sample.inputs[i]);
-
-  ops::Query query(device);
-  const Dims last_axis{-1};
-  const auto run = [&](std::initializer_list<ops::Scalar> scalars,
-                       std::initializer_list<std::int64_t> attributes) {
-    ops::detail::run(query, sample.id, {&out}, {&in[0], &in[1]}, scalars, attributes,
-                     is_reduction(sample.id) ? &last_axis : nullptr);
-  };
-  const auto& scalars = spec_of(sample.id).scalars;
-  if (sample.pools) {
-    run({}, {2, 2, 2, 2});
-  } else if (scalars[0].empty()) {
-    run({}, {});
-  } else if (scalars[1].empty()) {
-    run({1}, {});
-  } else {
-    run({0, 1}, {});
-  }
-  return query;
+  ops::Layouts inputs;
+  for (const Layout& input : sample.inputs) inputs.emplace_back(spread(input));
+  ops::CallOptions options;
+  if (sample.reduces) options.attributes["axes"] = {-1};
+  return ops::route_of(device, sample.name, {spread(sample.output)}, inputs, options);
 }
 
 }  // namespace
@@ -63,14 +49,12 @@ std::vector<Feature> features_of(const bp_backend& table, const Device& device) 
           {"thread_safe", info.thread_safe}};
 }
 
-std::span<const DType> dtypes_of(OpId id) {
-  if (id <= OpId::random_normal) return all_dtypes;
-  if (id >= OpId::conv2d && id <= OpId::avg_pool2d_backward) return image_dtypes;
-  return float_dtypes;
-}
-
-Sample::Sample(OpId op, DType dtype)
-    : id(op), pools(op >= OpId::max_pool2d && op <= OpId::avg_pool2d_backward) {
+Sample::Sample(std::string_view op, DType dtype) : name(op) {
+  const ops::detail::Definition& definition = ops::detail::definition(op);
+  for (const Parameter& attribute : definition.attributes) {
+    pools = pools || attribute.name == "window";
+    reduces = reduces || attribute.type == Parameter::Type::axes;
+  }
   const auto dense = [](DType of, const Dims& shape) {
     return Layout{of, shape, dense_strides(shape)};
   };
@@ -79,31 +63,31 @@ Sample::Sample(OpId op, DType dtype)
   const Layout x = dense(dtype, {2, 8, 4, 4});
   const Layout w = dense(dtype, {8, 8, 3, 3});
   const Layout y = dense(dtype, {2, 8, 2, 2});
-  const auto set = [&](const Layout& out, std::vector<Layout> in) {
-    output = out;
-    inputs = std::move(in);
-  };
-  switch (id) {
-    case OpId::gather_rows: set(square, {square, indices}); return;
-    case OpId::conv2d: set(y, {x, w}); return;
-    case OpId::conv2d_backward_input: set(x, {y, w}); return;
-    case OpId::conv2d_backward_weight: set(w, {y, x}); return;
-    case OpId::max_pool2d:
-    case OpId::avg_pool2d: set(y, {x}); return;
-    case OpId::max_pool2d_backward: set(x, {y, x}); return;
-    case OpId::avg_pool2d_backward: set(x, {y}); return;
-    case OpId::softmax_cross_entropy: set(dense(dtype, {8}), {square, indices}); return;
-    default: break;
+  const std::map<std::string_view, std::vector<Layout>> output_and_inputs{
+      {"gather_rows", {square, square, indices}},
+      {"conv2d", {y, x, w}},
+      {"conv2d_backward_input", {x, y, w}},
+      {"conv2d_backward_weight", {w, y, x}},
+      {"max_pool2d", {y, x}},
+      {"avg_pool2d", {y, x}},
+      {"max_pool2d_backward", {x, y, x}},
+      {"avg_pool2d_backward", {x, y}},
+      {"softmax_cross_entropy", {dense(dtype, {8}), square, indices}}};
+  if (const auto found = output_and_inputs.find(op); found != output_and_inputs.end()) {
+    output = found->second[0];
+    inputs.assign(found->second.begin() + 1, found->second.end());
+    return;
   }
-  output = is_reduction(id) ? dense(id == OpId::argmax ? DType::i64 : dtype, {8, 1}) : square;
-  for (const std::string_view name : spec_of(id).inputs) {
-    if (!name.empty() && !name.ends_with('?')) inputs.push_back(square);
+  const bool writes_positions = definition.outputs[0].type == Parameter::Type::positions;
+  output = reduces ? dense(writes_positions ? DType::i64 : dtype, {8, 1}) : square;
+  for (const Parameter& input : definition.inputs) {
+    if (!input.is(Parameter::optional)) inputs.push_back(square);
   }
 }
 
 Routes routes_of(const Device& device, const Sample& sample) {
-  const ops::Query dense = ask(device, sample, 1);
-  const ops::Query strided = ask(device, sample, 2);
+  const ops::Routing dense = ask(device, sample, 1);
+  const ops::Routing strided = ask(device, sample, 2);
   return {dense.route, strided.route, dense.reason.empty() ? strided.reason : dense.reason};
 }
 

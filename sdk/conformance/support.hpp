@@ -4,7 +4,7 @@
 #include <backplane/abi.h>
 
 #include <backplane/layout.hpp>
-#include <backplane/op_call.hpp>
+#include <backplane/op_definition.hpp>
 #include <span>
 #include <string>
 #include <vector>
@@ -19,17 +19,15 @@ struct Feature {
 
 std::vector<Feature> features_of(const bp_backend& table, const Device& device);
 
-/// The dtypes that an op is defined for.
-std::span<const DType> dtypes_of(OpId id);
-
 /// A small dense call of an op, in the form that a backend is given, without optional operands.
 struct Sample {
-  Sample(OpId op, DType dtype);
+  Sample(std::string_view op, DType dtype);
 
-  OpId id;
+  std::string_view name;
   Layout output;
   std::vector<Layout> inputs;
   bool pools = false;  ///< Its window and stride are 2 by 2. Other attributes have their defaults.
+  bool reduces = false;  ///< It does so along the last axis.
 };
 
 /// How a device would run an op's sample.

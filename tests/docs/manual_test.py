@@ -42,6 +42,11 @@ class ManualTest(ProgramTest):
             self.write("snippets.cpp", "\n".join(head + functions)),
         )
 
+    def test_the_table_of_ops_is_that_of_their_definitions(self):
+        table = self.run_program(BUILD / "bin/op_table").stdout
+        manual = (SOURCE / "docs/ops.md").read_text()
+        self.assertTrue(f"\n\n{table}\n" in manual, "put the output of bin/op_table in ops.md")
+
     def test_the_toml_loads(self):
         for snippet in snippets("toml"):
             if snippet.note == "file: pyproject.toml":

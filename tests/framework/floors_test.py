@@ -24,7 +24,7 @@ class FloorsTest(unittest.TestCase):
             (file.relative_to(SOURCES), Path(header))
             for file in SOURCES.rglob("*.[ch]pp")
             for header in re.findall(r'^\s*#\s*include\s*["<]([^">]+)', file.read_text(), re.M)
-            if (SOURCES / header).exists() or ".." in header
+            if (SOURCES / header).is_file() or ".." in header
         ]
         self.assertGreater(len(includes), 100)
         upward = [

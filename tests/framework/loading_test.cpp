@@ -30,7 +30,7 @@ TEST(Loading, ABrokenFileGivesItsPathAndTheRealCause) {
                "helper_function");
   EXPECT_ERROR(registry.open("noentry"), unavailable, test_plugin("noentry"),
                "backplane_plugin_entry");
-  EXPECT_ERROR(registry.open("future"), unavailable, test_plugin("future"), "ABI 2.0", "ABI 1.0");
+  EXPECT_ERROR(registry.open("future"), unavailable, test_plugin("future"), "ABI 2.1", "ABI 1.1");
 
   const TempFolder folder;
   const fs::path empty = folder.write("libbackplane_empty.so", "");

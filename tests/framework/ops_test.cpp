@@ -111,6 +111,63 @@ TEST(Fallback, AHostCanAskWhichRouteACallWouldTake) {
   EXPECT_EQ(device.fallback_count(), 0);
 }
 
+TEST(Routing, NeedsOnlyLayoutsAndWorksOutTheOutputs) {
+  const Device device = open_toy();
+  const auto f32 = [](const Dims& shape) {
+    return Layout{DType::f32, shape, dense_strides(shape)};
+  };
+  const Layout huge = f32({1 << 20, 1 << 20});
+  EXPECT_EQ(ops::route_of(device, "add", {huge}, {huge, huge}).route_name, "native");
+  EXPECT_EQ(ops::route_of(device, "add", {}, {huge, f32({1 << 20})}).route_name, "dense_copies");
+  EXPECT_EQ(ops::route_of(device, "toy.fft", {huge}, {huge}).route, ops::Route::refused);
+  const ops::Routing product =
+      ops::route_of(device, "matmul", {}, {f32({5, 1, 2, 3}), f32({7, 3, 4})});
+  EXPECT_EQ(product.route, ops::Route::cpu_fallback);
+  EXPECT_THAT(product.reason, HasSubstr("matmul"));
+  EXPECT_THAT(product.outputs, ElementsAre(f32({5, 7, 2, 4})));
+  const auto output_of = [&](const char* op, const ops::Layouts& inputs,
+                             const ops::Attributes& given) {
+    return *ops::route_of(device, op, {}, inputs, {.attributes = given}).outputs[0];
+  };
+  EXPECT_EQ(output_of("conv2d", {f32({2, 3, 9, 9}), f32({4, 3, 3, 3})}, {{"stride", {2}}}),
+            f32({2, 4, 4, 4}));
+  EXPECT_EQ(output_of("max_pool2d", {f32({2, 3, 9, 9})}, {{"window", {3, 2}}}), f32({2, 3, 3, 4}));
+  EXPECT_EQ(output_of("argmax", {f32({2, 3})}, {{"axes", {0}}}), (Layout{DType::i64, {3}, {1}}));
+  EXPECT_EQ(device.memory_stats().allocations, 0U);
+
+  EXPECT_ERROR(output_of("fill", {}, {}), invalid_argument, "do not tell the shape of out");
+  EXPECT_ERROR(output_of("sofmax", {huge}, {}), invalid_argument, "did you mean \"softmax\"");
+  EXPECT_ERROR(output_of("sum", {huge}, {{"axis", {0}}}), invalid_argument,
+               "did you mean \"axes\"");
+  EXPECT_ERROR(output_of("softmax", {huge}, {{"axis", {0, 1}}}), invalid_argument, "2 numbers");
+  EXPECT_ERROR(output_of("add", {huge}, {}), invalid_argument, "b is an empty handle");
+  EXPECT_ERROR(output_of("neg", {huge, huge}, {}), invalid_argument, "1 inputs");
+  EXPECT_ERROR(output_of("neg", {Layout{DType::f32, {2}, {-1}}}, {}), invalid_argument, "negative");
+}
+
+TEST(Definitions, AgreeWithTheTableThatPluginsWereBuiltWith) {
+  using ops::detail::Parameter;
+  const auto names = [](const std::vector<Parameter>& parameters, std::size_t count) {
+    std::vector<std::string> found(count);
+    for (std::size_t i = 0; i < parameters.size(); ++i) {
+      found.at(i) = parameters[i].name;
+      if (parameters[i].is(Parameter::optional)) found[i].push_back('?');
+    }
+    return found;
+  };
+  for (const OpSpec& spec : op_table) {
+    const ops::detail::Definition& op = ops::detail::definition(spec.name);
+    EXPECT_THAT(names(op.outputs, 2), ::testing::ElementsAreArray(spec.outputs));
+    EXPECT_THAT(names(op.inputs, 4), ::testing::ElementsAreArray(spec.inputs));
+    EXPECT_THAT(names(op.scalars, 4), ::testing::ElementsAreArray(spec.scalars));
+    for (std::size_t i = 0; spec.attributes[i].count > 0; ++i) {
+      EXPECT_EQ(op.attributes.at(i).name, spec.attributes[i].name);
+      EXPECT_EQ(op.attributes.at(i).untold_value, spec.attributes[i].default_value);
+    }
+  }
+  EXPECT_ERROR(ops::detail::definition("of_a_later_release"), unsupported, "no standard op");
+}
+
 TEST(Fallback, IsCountedAndWarnedOfOnceOrRefused) {
   const auto square_twice = [](const Device& device) {
     const Tensor x = upload(device.stream(), {3});

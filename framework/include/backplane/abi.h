@@ -27,7 +27,7 @@ extern "C" {
 
 /* Plugins of any minor version load. Another major version is refused. */
 #define BP_ABI_MAJOR 1
-#define BP_ABI_MINOR 0
+#define BP_ABI_MINOR 1
 
 #define BP_MAX_RANK 8
 
@@ -136,7 +136,7 @@ typedef void (*bp_device_sink)(void* user, const bp_device_info* info);
 
 enum { BP_COPY_TO_DEVICE = 0, BP_COPY_TO_HOST = 1, BP_COPY_ON_DEVICE = 2 };
 
-/* ---- Ops: op_table.hpp lists the standard ones ---- */
+/* ---- Ops: docs/ops.md lists the standard ones ---- */
 
 /* DLPack's DLDataType. */
 enum { BP_INT = 0, BP_UINT = 1, BP_FLOAT = 2, BP_BFLOAT = 4, BP_BOOL = 6 };
@@ -311,6 +311,12 @@ typedef struct bp_backend {
   /* Writes that form to `dst`, which is aligned as an allocation is. The framework owns it. */
   bp_code (*pack)(bp_context context, bp_queue queue, bp_kernel kernel, size_t input,
                   bp_address dst, bp_address src, bp_error* error);
+
+  /* Constants, optional; since 1.1. */
+
+  /* A name for that form, which lives as long as `kernel`. Kernels that give one name for the same
+   * view of a constant share one packed copy. With null, the copy is this kernel's alone. */
+  const char* (*packed_format)(bp_context context, bp_kernel kernel, size_t input);
 } bp_backend;
 
 /* Returns a table that lives as long as the process. It is called once, is told the host's ABI

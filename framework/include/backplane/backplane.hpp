@@ -13,6 +13,7 @@
 #include <backplane/named_op.hpp>
 #include <backplane/ops.hpp>
 #include <backplane/registry.hpp>
+#include <backplane/routing.hpp>
 #include <backplane/stream.hpp>
 #include <backplane/tensor.hpp>
 #include <backplane/trace_range.hpp>

@@ -37,6 +37,9 @@ class Kernel {
   virtual void pack(bp_queue /*queue*/, std::size_t /*input*/, Address /*dst*/, Address /*src*/) {
     throw Error(ErrorCode::failed, "the kernel has packed_bytes, but no pack");
   }
+  /// A name for that form, which lives as long as the kernel. Kernels that give one name for the
+  /// same view of a constant share one packed copy. With null, the copy is this kernel's alone.
+  virtual const char* packed_format(std::size_t /*input*/) const noexcept { return nullptr; }
 };
 
 /// One opened device, in raw handles. A backend derives from it, and so does the framework's

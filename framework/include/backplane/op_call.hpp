@@ -1,4 +1,4 @@
-/// The one door that the wrappers of ops.hpp go through.
+/// What a call of any op takes.
 #pragma once
 
 #include <backplane/abi.h>
@@ -47,6 +47,7 @@ enum class Route {
   dense_copies,  ///< On the device, on dense copies of the operands.
   cpu_fallback,  ///< On the CPU plugin, with the data staged.
   refused,       ///< Not at all: it would fall back, and `op_fallback` is "error".
+  decomposed,    ///< On the device, as other ops. A `Query` gives `dense_copies` for it.
 };
 
 /// Pass one in place of the stream to ask how a call would run. Nothing runs.
@@ -69,8 +70,9 @@ struct Target {
 
 namespace detail {
 
-/// Operands and scalars are in the order of `op_table`, and so are the attributes' numbers, one
-/// after another; those left off the end take their defaults. Reductions and softmax pass axes.
+/// The way in for the ops of 1.0. Operands and scalars are in the order of `op_table`, and so are
+/// the attributes' numbers, one after another; those left off the end take their defaults.
+/// Reductions and softmax pass axes.
 BACKPLANE_API void run(Target target, OpId id, std::initializer_list<const Tensor*> outputs,
                        std::initializer_list<const Tensor*> inputs,
                        std::initializer_list<Scalar> scalars = {},

@@ -1,5 +1,5 @@
-/// The standard ops as a backend sees them. The table only grows: new rows, and new optional
-/// operands and attributes at the end of a row.
+/// The 39 ops of version 1.0, as a backend sees them. The table is frozen, since plugins index it
+/// and count its rows. A later standard op has no `OpId`, and a backend knows it by its name.
 #pragma once
 
 #include <array>

@@ -2,7 +2,7 @@
 /// Semantics follow NumPy, and PyTorch where NumPy has none. Wrong operands throw at once.
 #pragma once
 
-#include <backplane/op_call.hpp>
+#include <backplane/op_definition.hpp>
 #include <optional>
 
 namespace backplane::ops {

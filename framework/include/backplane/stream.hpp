@@ -47,8 +47,8 @@ class BACKPLANE_API Stream : public detail::Handle<Stream> {
   Tensor empty(const Dims& shape, DType dtype = DType::f32) const;
   /// This stream's scratch memory. Growing it is safe while work is queued, and loses its contents.
   Buffer workspace(std::uint64_t bytes) const;
-  /// A view that promises that `tensor` no longer changes, so that a backend may repack it once for
-  /// each kernel. While it or a view of it lives, a write to `tensor.memory()` throws.
+  /// A view that promises that `tensor` no longer changes, so that a backend may repack it once.
+  /// While it or a view of it lives, a write to `tensor.memory()` throws.
   Tensor constant(const Tensor& tensor) const;
   /// A constant of rank 0, as cuBLAS's device pointer mode wants one.
   template <class T>

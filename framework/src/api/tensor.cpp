@@ -1,6 +1,5 @@
 #include <backplane/tensor.hpp>
 
-#include "core/checked.hpp"
 #include "core/layouts.hpp"
 #include "device/device_state.hpp"
 
@@ -40,23 +39,14 @@ Tensor::Tensor(Buffer buffer, const Layout& layout, std::uint64_t offset)
     : buffer_(std::move(buffer)), offset_(offset), layout_(layout) {
   const auto& [dtype, shape, strides] = layout;
   const detail::BufferState& state = detail::state_of(buffer_);
-  const bool is_empty = detail::dense_bytes(shape, dtype) == 0;
-  if (strides.size() != shape.size())
-    refuse("the strides ", strides, " do not match the shape ", shape);
-  std::int64_t span = 1;
-  for (std::size_t i = 0; i < shape.size(); ++i) {
-    if (strides[i] < 0) refuse("the strides ", strides, " have a negative one");
-    if (shape[i] > 1)
-      span = detail::checked_add(span, detail::checked_mul(shape[i] - 1, strides[i]));
-  }
-  const auto extent = is_empty ? 0 : detail::checked_mul<std::uint64_t>(span, size_of(dtype));
+  const std::uint64_t extent = detail::checked_extent(layout);
   if (offset > state.size || extent > state.size - offset) {
     refuse("a ", dtype, " tensor of shape ", shape, " and strides ", strides, " at offset ", offset,
            " spans ", extent, " bytes, and does not fit in a buffer of ", state.size, " bytes");
   }
-  if (!is_empty && device_of(state).memory().position(state.region(offset, extent, Use::read)) %
-                           size_of(dtype) !=
-                       0) {
+  if (extent > 0 && device_of(state).memory().position(state.region(offset, extent, Use::read)) %
+                            size_of(dtype) !=
+                        0) {
     refuse("a ", dtype, " tensor must start at a multiple of ", size_of(dtype), " bytes");
   }
 }

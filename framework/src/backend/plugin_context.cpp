@@ -43,6 +43,11 @@ class PluginContext::PluginKernel final : public Kernel {
   void pack(bp_queue queue, std::size_t input, Address dst, Address src) override {
     owner_.call(owner_.table_.pack, "constants", queue, kernel_, input, dst, src);
   }
+  const char* packed_format(std::size_t input) const noexcept override {
+    if (owner_.table_.packed_format == nullptr) return nullptr;
+    const auto lock = owner_.serialise();
+    return owner_.table_.packed_format(owner_.context_, kernel_, input);
+  }
 
  private:
   PluginContext& owner_;

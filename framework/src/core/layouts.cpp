@@ -70,10 +70,48 @@ std::uint64_t dense_bytes(const Dims& shape, DType dtype) {
   return shape.product() == 0 ? 0 : static_cast<std::uint64_t>(bytes);
 }
 
+std::uint64_t checked_extent(const Layout& layout) {
+  const auto& [dtype, shape, strides] = layout;
+  const bool is_empty = dense_bytes(shape, dtype) == 0;
+  if (strides.size() != shape.size())
+    refuse("the strides ", strides, " do not match the shape ", shape);
+  std::int64_t span = 1;
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    if (strides[i] < 0) refuse("the strides ", strides, " have a negative one");
+    if (shape[i] > 1) span = checked_add(span, checked_mul(shape[i] - 1, strides[i]));
+  }
+  return is_empty ? 0 : checked_mul(span, static_cast<std::int64_t>(size_of(dtype)));
+}
+
 std::size_t resolve_axis(std::int64_t axis, std::size_t rank) {
   const auto count = static_cast<std::int64_t>(rank);
   if (axis < -count || axis >= count) refuse("a tensor of rank ", rank, " has no axis ", axis);
   return static_cast<std::size_t>(axis < 0 ? axis + count : axis);
+}
+
+void insert_axis(Layout& layout, std::size_t at) {
+  Layout result{layout.dtype, {}, {}};
+  for (std::size_t i = 0; i <= layout.rank(); ++i) {
+    result.shape.push_back(i == at ? 1 : layout.shape[i < at ? i : i - 1]);
+    result.strides.push_back(i == at ? 1 : layout.strides[i < at ? i : i - 1]);
+  }
+  layout = result;
+}
+
+Dims broadcast_shapes(const Dims& a, const Dims& b) {
+  if (a.size() < b.size()) return broadcast_shapes(b, a);
+  Dims common = a;
+  for (std::size_t i = 0; i < b.size(); ++i) {
+    if (std::int64_t& size = common[a.size() - b.size() + i]; size == 1) size = b[i];
+  }
+  return common;
+}
+
+Layout distinct_elements(Layout layout) {
+  for (std::size_t i = 0; i < layout.rank(); ++i) {
+    if (layout.strides[i] == 0 && layout.shape[i] > 1) layout.shape[i] = 1;
+  }
+  return layout;
 }
 
 std::optional<Layout> broadcast_to(const Layout& layout, const Dims& shape) {
@@ -94,17 +132,17 @@ std::optional<Layout> reshape_to(const Layout& layout, const Dims& shape) {
   // Each new axis is cut from a run of old axes that step evenly, innermost first.
   std::size_t axis = layout.rank();
   std::int64_t left = 1;
-  std::int64_t stride = 1;
+  std::int64_t step = 1;
   for (std::size_t i = shape.size(); i-- > 0;) {
     while (left % shape[i] != 0) {
       --axis;
       if (layout.shape[axis] == 1) continue;
-      if (left == 1) stride = layout.strides[axis];
-      if (layout.strides[axis] != stride * left) return std::nullopt;
+      if (left == 1) step = layout.strides[axis];
+      if (layout.strides[axis] != step * left) return std::nullopt;
       left *= layout.shape[axis];
     }
-    result.strides[i] = stride;
-    stride *= shape[i];
+    result.strides[i] = step;
+    step *= shape[i];
     left /= shape[i];
   }
   return result;

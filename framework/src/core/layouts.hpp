@@ -10,9 +10,19 @@ namespace backplane::detail {
 /// The bytes of a dense tensor. Throws `invalid_argument` for a wrong shape or dtype.
 std::uint64_t dense_bytes(const Dims& shape, DType dtype);
 
+/// `Layout::extent`, of a layout that is not known to be sound. Throws `invalid_argument` if not.
+std::uint64_t checked_extent(const Layout& layout);
+
 /// Counts a negative axis from the end. Throws `invalid_argument` if there is no such axis.
 std::size_t resolve_axis(std::int64_t axis, std::size_t rank);
 
+/// Gives a layout a new axis of size 1, before the one that is `at`.
+void insert_axis(Layout& layout, std::size_t at);
+
+/// The shape that both broadcast to by NumPy's rules, if they do.
+Dims broadcast_shapes(const Dims& a, const Dims& b);
+/// `layout` with size 1 on the axes along which it repeats.
+Layout distinct_elements(Layout layout);
 /// `layout` repeated to `shape` by NumPy's rules, if it can be.
 std::optional<Layout> broadcast_to(const Layout& layout, const Dims& shape);
 

@@ -38,8 +38,8 @@ class DeviceMemory {
     return address.offset + (has_pointers_ ? reinterpret_cast<std::uintptr_t>(address.memory) : 0);
   }
   /// Positions can be compared if their regions have the same address space.
-  const void* address_space(const Region& region) const {
-    return has_pointers_ ? nullptr : region.address().memory;
+  std::uintptr_t address_space(const Region& region) const {
+    return has_pointers_ ? 0 : reinterpret_cast<std::uintptr_t>(region.address().memory);
   }
   bool spans_overlap(const Region& a, const Region& b) const {
     return a.block != nullptr && b.block != nullptr && address_space(a) == address_space(b) &&

@@ -1,21 +1,25 @@
-/// Runs an op that a device declines on the CPU backend, in the stream's order.
 #include "ops/fallback.hpp"
 
 #include "core/layouts.hpp"
 #include "core/log.hpp"
-#include "ops/plan_cache.hpp"
+#include "ops/host_op.hpp"
+#include "ops/planner.hpp"
+#include "ops/run.hpp"
 #include "stream/graph.hpp"
 #include "stream/transfer.hpp"
 
 namespace backplane::detail {
 namespace {
 
-void warn_of_fallback(std::string_view call, const std::string& reason) {
-  log(LogLevel::warning, call, " runs on the CPU, since it was declined (", reason,
-      "). Set op_fallback to \"allow\" or \"error\" to change this");
+/// The alignment of pinned host memory.
+constexpr std::uint32_t host_alignment = 64;
+
+/// How an operand lies in the host memory that the CPU gets it in.
+Layout staged_layout(const Layout& given, bool is_output) {
+  // An output's gaps may hold other data, which must not be written back.
+  return is_output && has_gaps(given) ? dense_like(given) : given;
 }
 
-/// Copies between an operand and its staged form.
 void transfer_operand(StreamState& stream, CopyDirection direction, const Layout& given,
                       const Region& region, const Layout& staged_as, const Region& staged) {
   if (given != staged_as) return copy_by_runs(stream, direction, given, region, staged);
@@ -23,173 +27,130 @@ void transfer_operand(StreamState& stream, CopyDirection direction, const Layout
   copy(stream, direction, to_host ? staged : region, to_host ? region : staged);
 }
 
-/// Another version would repeat what this one has queued, so it cannot decline after that.
-void run_whole_or_not_at_all(const Stream& stream, const ops::Implementation& op,
-                             const ops::Call& call) {
-  const ThreadMode mode(ThreadMode::hosts_op);
-  try {
-    op(stream, call);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::unsupported || !mode.has_submitted()) throw;
-    fail(ErrorCode::failed, call.name,
-         " had queued a part of its work when it gave up: ", error.what());
+/// Runs a plan of the CPU's on the calling thread. `scratch` is empty unless it has been provided.
+void compute_now(DeviceState& cpu, const Plan& plan, std::span<const Region> regions,
+                 std::span<const bp_scalar> scalars, Region scratch = {}) {
+  const auto allocate = [&](std::uint64_t bytes) {
+    return cpu.memory().device().allocate(bytes, nullptr);
+  };
+  if (plan.composite) {
+    return plan.composite->run(plan.signature, regions, scalars, allocate,
+                               [&](const Plan& step, auto operands, auto values) {
+                                 compute_now(cpu, step, operands, values);
+                               });
   }
+  if (!plan.kernel) return;
+  const Ref<Block> own =
+      scratch.bytes < plan.scratch_bytes ? allocate(plan.scratch_bytes) : nullptr;
+  if (own) scratch = {own.get(), 0, plan.scratch_bytes, Use::write};
+  call_backend(cpu.context(), nullptr, launch_of(plan, regions, scalars, scratch));
 }
 
-/// A host's op with operands of its own, for a host task or a graph to keep.
-struct OwnedCall {
-  explicit OwnedCall(const ops::Call& call)
-      : name(call.name),
-        tensors(call.outputs.begin(), call.outputs.end()),
-        outputs(call.outputs.size()),
-        scalars(call.scalars.begin(), call.scalars.end()),
-        attributes(call.attributes) {
-    tensors.insert(tensors.end(), call.inputs.begin(), call.inputs.end());
+/// The host's version gets a CPU stream for each stream, so that a failure reaches the right one.
+std::function<void()> hosts_computation(StreamState& stream, const Plan& plan,
+                                        std::span<const Region> staged,
+                                        std::span<const bp_scalar> scalars) {
+  DeviceState& device = OpContext::of(device_of(stream)).cpu();
+  const auto cpu = Access::handle<Stream>(device.streams().numbered(stream.identity().ordinal));
+  std::vector<Tensor> tensors(plan.staged.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (plan.staged[i])
+      tensors[i] = {cpu.device().wrap(staged[i].host_pointer(), staged[i].bytes), *plan.staged[i]};
   }
-  ops::Call view() const {
-    return {name, std::span(tensors).first(outputs), std::span(tensors).subspan(outputs), scalars,
-            attributes};
+  std::vector<ops::Scalar> values;
+  for (const bp_scalar& scalar : scalars) {
+    values.push_back(scalar.type == BP_SCALAR_F64   ? ops::Scalar(scalar.value.f64)
+                     : scalar.type == BP_SCALAR_I64 ? ops::Scalar(scalar.value.i64)
+                                                    : ops::Scalar(scalar.value.u64));
   }
-
-  std::string name;
-  std::vector<Tensor> tensors;
-  std::size_t outputs;
-  std::vector<ops::Scalar> scalars;
-  ops::Attributes attributes;
-};
-
-}  // namespace
-
-Layout staged_layout(const Layout& given, bool is_output) {
-  // An output's gaps may hold other data, which must not be written back.
-  const bool has_gaps = given.extent() != given.count() * size_of(given.dtype);
-  return is_output && has_gaps ? dense_like(given) : given;
-}
-
-void run_on_cpu(StreamState& stream, const Plan& plan, const PerOperand<Region>& regions,
-                const Scalars& scalars) {
-  if (Recording* graph = stream.recording()) {
-    return graph->add_reissued(
-        regions, [&stream, kept = Ref<Plan>(const_cast<Plan*>(&plan)), regions, scalars] {
-          run_on_cpu(stream, *kept, regions, scalars);
-        });
-  }
-  const Signature& op = plan.signature;
-  if (OpContext::of(device_of(stream)).count_fallback(spec_of(op.id).name))
-    warn_of_fallback(to_string(op), plan.reason);
-
-  std::array<Ref<Block>, max_operands + 1> blocks;
-  std::array<Region, max_operands + 1> staged;
-  const auto stage = [&](std::size_t i, std::uint64_t bytes) {
-    if (bytes > 0) blocks[i] = stream.memory().allocate_staging(bytes);
-    staged[i] = {blocks[i].get(), 0, bytes, Use::write};
-    return Address{staged[i].host_pointer(), 0};
-  };
-  const auto transfer = [&](std::size_t i, CopyDirection direction) {
-    transfer_operand(stream, direction, op.operands[i]->layout, regions[i], *plan.copies[i],
-                     staged[i]);
-  };
-
-  Launch launch{.kernel = plan.kernel.get(),
-                .scalars = scalars,
-                .scratch = stage(max_operands, plan.scratch_bytes),
-                .owner = plan.kernel};
-  for (std::size_t i = 0; i < max_operands; ++i) {
-    if (!plan.copies[i]) continue;
-    (i < max_outputs ? launch.outputs[i] : launch.inputs[i - max_outputs]) =
-        stage(i, plan.copies[i]->extent());
-    if (is_read(op.id, i, scalars)) transfer(i, CopyDirection::to_host);
-  }
-  stream.submit(
-      {Task{[launch] { launch.run(nullptr); }, false}, staged, spec_of(op.id).name, true});
-  for (std::size_t i = 0; i < max_outputs; ++i) {
-    if (plan.copies[i]) transfer(i, CopyDirection::to_device);
-  }
-}
-
-void run_on_cpu(StreamState& stream, const ops::Implementation& cpu_version, const ops::Call& call,
-                const std::string& reason) {
-  const OwnedCall given(call);
-  if (Recording* graph = stream.recording()) {
-    return graph->add_reissued({}, [&stream, &cpu_version, given, reason] {
-      run_on_cpu(stream, cpu_version, given.view(), reason);
-    });
-  }
-  DeviceState& device = device_of(stream);
-  if (OpContext::of(device).count_fallback(call.name)) warn_of_fallback(call.name, reason);
-  // Each stream has a CPU stream of its own, so that a failure reaches the right one.
-  const auto cpu = Access::handle<Stream>(
-      OpContext::of(device).cpu().streams().numbered(stream.identity().ordinal));
-
-  OwnedCall on_cpu = given;
-  std::vector<Ref<Block>> blocks;
-  std::vector<Region> staged(given.tensors.size());
-  const auto transfer = [&](std::size_t i, CopyDirection direction) {
-    const Tensor& tensor = given.tensors[i];
-    transfer_operand(stream, direction, tensor.layout(), region_of(tensor, Use::read),
-                     on_cpu.tensors[i].layout(), staged[i]);
-  };
-  for (std::size_t i = 0; i < given.tensors.size(); ++i) {
-    if (!given.tensors[i]) continue;
-    const Layout layout = staged_layout(given.tensors[i].layout(), i < given.outputs);
-    const std::uint64_t bytes = layout.extent();
-    if (bytes > 0)
-      staged[i] = {blocks.emplace_back(stream.memory().allocate_staging(bytes)).get(), 0, bytes,
-                   Use::write};
-    on_cpu.tensors[i] = {cpu.device().wrap(staged[i].host_pointer(), bytes), layout};
-    transfer(i, CopyDirection::to_host);
-  }
-  const auto compute = [cpu, on_cpu, &cpu_version] {
+  return [cpu, tensors, values, kept = share(plan)] {
+    const Signature& op = kept->signature;
+    const std::span all(tensors);
     try {
-      run_or_give_dense_copies(cpu, cpu_version, on_cpu.view());
+      run_hosts_version(cpu, *kept->cpu_version,
+                        {op.name(), all.first(op.output_count), all.subspan(op.output_count),
+                         values, op.named->attributes});
     } catch (...) {
       cpu.synchronize();  // What it did queue must end before the staged memory is reused.
       throw;
     }
     cpu.synchronize();
   };
-  stream.submit({Task{compute, false}, staged, call.name, true});
-  for (std::size_t i = 0; i < given.outputs; ++i) {
-    if (given.tensors[i]) transfer(i, CopyDirection::to_device);
-  }
 }
 
-void run_on_dense_copies(const Stream& stream, const ops::Implementation& op,
-                         const ops::Call& call) {
-  StreamState& on = state_of(stream);
-  const auto copy_tensor = [&](const Tensor& dst, const Tensor& src) {
-    if (dst)
-      run_copy(on, dst.layout(), region_of(dst, Use::write), src.layout(),
-               region_of(src, Use::read));
-  };
-  const bool validates = device_of(on).observer() != nullptr;
-  if (validates) on.observer()->host_calls(on, host_call_of(call));
-  OwnedCall dense(call);
-  for (Tensor& tensor : dense.tensors) {
-    if (!tensor) continue;
-    const Tensor given = std::exchange(tensor, stream.empty(tensor.shape(), tensor.dtype()));
-    if (validates)
-      on.observer()->host_calls(on, {"a dense copy", {{tensor, Use::write, "its destination"}}});
-    copy_tensor(tensor, given);
-  }
-  run_whole_or_not_at_all(stream, op, dense.view());
-  for (std::size_t i = 0; i < call.outputs.size(); ++i)
-    copy_tensor(call.outputs[i], dense.tensors[i]);
-}
+}  // namespace
 
-void run_or_give_dense_copies(const Stream& stream, const ops::Implementation& op,
-                              const ops::Call& call) {
+void plan_fallback(DeviceState& device, Plan& plan) {
+  OpContext& context = OpContext::of(device);
+  if (context.settings().fallback == FallbackPolicy::error || !context.settings().open_cpu) return;
+  Signature staged = plan.signature;
+  staged.allows_tf32 = false;
+  plan.staged.resize(staged.operands.size());
+  for (std::size_t i = 0; i < staged.operands.size(); ++i) {
+    if (!staged.operands[i]) continue;
+    plan.staged[i] = staged_layout(staged.layout(i), i < staged.output_count);
+    staged.operands[i] = {*plan.staged[i], host_alignment};
+  }
+  plan.route = ops::Route::cpu_fallback;
+  if (plan.cpu_version != nullptr) return;
   try {
-    return run_whole_or_not_at_all(stream, op, call);
+    DeviceState& cpu = context.cpu();
+    if (!cpu.info().host_addressable || cpu.context().has_queues())
+      refuse("it does not run on host memory");
+    plan.on_cpu = choose_route(cpu, std::move(staged), {RouteLimits::on_device});
+    if (plan.on_cpu->route == ops::Route::refused) refuse(plan.on_cpu->reason);
   } catch (const Error& error) {
-    const auto is_dense = [](const Tensor& tensor) { return !tensor || tensor.is_dense(); };
-    if (error.code() != ErrorCode::unsupported ||
-        (std::all_of(call.outputs.begin(), call.outputs.end(), is_dense) &&
-         std::all_of(call.inputs.begin(), call.inputs.end(), is_dense))) {
-      throw;
-    }
+    fail(ErrorCode::unsupported, to_string(plan.signature), " was declined (", plan.reason,
+         "), and the cpu backend cannot stand in: ", error.what());
   }
-  run_on_dense_copies(stream, op, call);
+}
+
+void run_on_cpu(StreamState& stream, const Plan& plan, std::span<const Region> regions,
+                std::span<const bp_scalar> scalars) {
+  const Scalars values(scalars.begin(), scalars.end());
+  if (Recording* graph = stream.recording()) {
+    return graph->add_reissued(regions, [&stream, kept = share(plan), values,
+                                         operands = std::vector(regions.begin(), regions.end())] {
+      run_on_cpu(stream, *kept, operands, as_span(values));
+    });
+  }
+  const Signature& op = plan.signature;
+  OpContext& context = OpContext::of(device_of(stream));
+  if (context.count_fallback(op.name())) {
+    log(LogLevel::warning, to_string(op), " runs on the CPU, since it was declined (", plan.reason,
+        "). Set op_fallback to \"allow\" or \"error\" to change this");
+  }
+
+  // The operands, and after them the kernel's scratch memory.
+  std::vector<Region> staged(regions.size() + 1);
+  std::vector<Ref<Block>> blocks;
+  const auto stage = [&](std::size_t i, std::uint64_t bytes) {
+    if (bytes == 0) return;
+    staged[i] = {blocks.emplace_back(stream.memory().allocate_staging(bytes)).get(), 0, bytes,
+                 Use::write};
+  };
+  const auto transfer = [&](std::size_t i, CopyDirection direction) {
+    transfer_operand(stream, direction, op.layout(i), regions[i], *plan.staged[i], staged[i]);
+  };
+  if (plan.on_cpu) stage(regions.size(), plan.on_cpu->scratch_bytes);
+  for (std::size_t i = 0; i < regions.size(); ++i) {
+    if (!plan.staged[i]) continue;
+    stage(i, plan.staged[i]->extent());
+    if (op.reads(i, scalars)) transfer(i, CopyDirection::to_host);
+  }
+  Task task{nullptr, false};
+  if (plan.on_cpu) {
+    task.body = [&cpu = context.cpu(), on_cpu = plan.on_cpu, staged, values] {
+      compute_now(cpu, *on_cpu, std::span(staged).first(staged.size() - 1), as_span(values),
+                  staged.back());
+    };
+  } else {
+    task.body = hosts_computation(stream, plan, staged, scalars);
+  }
+  stream.submit({std::move(task), staged, op.name(), true});
+  for (std::size_t i = 0; i < op.output_count; ++i) {
+    if (plan.staged[i]) transfer(i, CopyDirection::to_device);
+  }
 }
 
 }  // namespace backplane::detail

@@ -1,25 +1,16 @@
-/// What happens to an op that is declined.
+/// Runs an op that a device has declined on the CPU backend, in the stream's order.
 #pragma once
 
+#include "device/device_state.hpp"
 #include "ops/plan.hpp"
 
 namespace backplane::detail {
 
-/// How an operand lies in the host memory that the CPU gets it in.
-Layout staged_layout(const Layout& given, bool is_output);
+/// Gives a refused plan the route `cpu_fallback`, unless the device may not fall back.
+void plan_fallback(DeviceState& device, Plan& plan);
 
-void run_on_cpu(StreamState& stream, const Plan& plan, const PerOperand<Region>& regions,
-                const Scalars& scalars);
-/// `cpu_version` lives as long as the stream. It runs in the stream's order, so what it throws
-/// fails the stream.
-void run_on_cpu(StreamState& stream, const ops::Implementation& cpu_version, const ops::Call& call,
-                const std::string& reason);
-
-/// Copies the outputs in too, since a named op may read them.
-void run_on_dense_copies(const Stream& stream, const ops::Implementation& op,
-                         const ops::Call& call);
-/// Throws `unsupported` if the op declines the copies too, or they would be no different.
-void run_or_give_dense_copies(const Stream& stream, const ops::Implementation& op,
-                              const ops::Call& call);
+/// What the CPU's side throws fails the stream.
+void run_on_cpu(StreamState& stream, const Plan& plan, std::span<const Region> regions,
+                std::span<const bp_scalar> scalars);
 
 }  // namespace backplane::detail

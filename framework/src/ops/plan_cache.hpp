@@ -1,28 +1,23 @@
 #pragma once
 
 #include <algorithm>
-#include <mutex>
-#include <set>
+#include <boost/intrusive/list.hpp>
 #include <unordered_map>
-#include <vector>
 
 #include "ops/plan.hpp"
 
 namespace backplane::detail {
 
-/// A device's most recently used plans. Any thread may use it.
+/// A device's most recently used plans. Each call takes constant time, and any thread may make it.
 class PlanCache {
  public:
   using Key = std::span<const std::int64_t>;
 
-  /// `hint` is any number that is the same for each call of that key.
-  Ref<Plan> find(Key key, std::uint64_t hint = 0) {
+  Ref<Plan> find(Key key) {
     const std::lock_guard lock(mutex_);
     const auto found = entries_.find(key);
     if (found == entries_.end()) return nullptr;
-    recent_[slot_of(hint)] = &*found;
-    found->second.last_use = ++clock_;
-    return found->second.plan;
+    return use(*(by_hint_[found->second.slot] = &found->second));
   }
 
   /// The plan that was last found with such a hint, if `is_its_key` agrees. This spares a call the
@@ -30,61 +25,70 @@ class PlanCache {
   template <class IsItsKey>
   Ref<Plan> find_again(std::uint64_t hint, const IsItsKey& is_its_key) {
     const std::lock_guard lock(mutex_);
-    Entries::value_type* entry = recent_[slot_of(hint)];
-    if (entry == nullptr || !is_its_key(entry->first)) return nullptr;
-    entry->second.last_use = ++clock_;
-    return entry->second.plan;
+    Entry* entry = by_hint_[slot_of(hint)];
+    return entry != nullptr && is_its_key(entry->key) ? use(*entry) : nullptr;
   }
 
-  void insert(Key key, const Ref<Plan>& plan) {
-    Ref<Plan> evicted;  // Released outside the lock.
+  /// `hint` is any number that is the same for each call of that key.
+  void insert(Key key, std::uint64_t hint, const Ref<Plan>& plan) {
+    Entries::node_type evicted;  // Released outside the lock.
     const std::lock_guard lock(mutex_);
-    if (entries_.size() >= capacity) {
-      const auto oldest = std::min_element(entries_.begin(), entries_.end(), [](auto& a, auto& b) {
-        return a.second.last_use < b.second.last_use;
-      });
-      evicted = std::move(oldest->second.plan);
-      std::replace(recent_.begin(), recent_.end(), &*oldest,
-                   static_cast<Entries::value_type*>(nullptr));
-      entries_.erase(oldest);
-    }
-    entries_.try_emplace({key.begin(), key.end()}, Entry{plan, ++clock_});
+    const auto [place, is_new] = entries_.try_emplace({key.begin(), key.end()});
+    if (!is_new) return;
+    Entry& entry = place->second;
+    entry.key = place->first;
+    entry.slot = slot_of(hint);
+    entry.plan = plan;
+    by_use_.push_back(*(by_hint_[entry.slot] = &entry));
+    if (entries_.size() <= capacity) return;
+    const Entry& oldest = by_use_.front();
+    by_use_.pop_front();
+    if (by_hint_[oldest.slot] == &oldest) by_hint_[oldest.slot] = nullptr;
+    evicted = entries_.extract(entries_.find(oldest.key));
   }
 
   void clear() {
     Entries dropped;  // Released outside the lock.
     const std::lock_guard lock(mutex_);
+    by_use_.clear();
+    by_hint_ = {};
     dropped.swap(entries_);
-    recent_ = {};
   }
 
  private:
   static constexpr std::size_t capacity = 512;
+  static constexpr std::uint64_t golden_ratio = 0x9e3779b97f4a7c15;
 
-  static std::size_t slot_of(std::uint64_t hint) { return hint * 0x9e3779b97f4a7c15U >> 56; }
-
-  struct Entry {
+  struct Entry : boost::intrusive::list_base_hook<> {
+    Key key;
+    std::size_t slot = 0;  ///< In `by_hint_`.
     Ref<Plan> plan;
-    std::uint64_t last_use;
   };
   struct ByWords {
     using is_transparent = void;
     std::size_t operator()(Key key) const {
       std::uint64_t hash = 0;
       for (const std::int64_t word : key)
-        hash = hash * 0x9e3779b97f4a7c15U + static_cast<std::uint64_t>(word);
+        hash = hash * golden_ratio + static_cast<std::uint64_t>(word);
       return hash;
     }
-    bool operator()(Key a, Key b) const {
-      return std::equal(a.begin(), a.end(), b.begin(), b.end());
-    }
+    bool operator()(Key a, Key b) const { return std::ranges::equal(a, b); }
   };
   using Entries = std::unordered_map<std::vector<std::int64_t>, Entry, ByWords, ByWords>;
 
-  BriefMutex mutex_;
+  static std::size_t slot_of(std::uint64_t hint) { return hint * golden_ratio >> 56; }
+
+  const Ref<Plan>& use(Entry& entry) {
+    if (&entry != &by_use_.back())
+      by_use_.splice(by_use_.end(), by_use_, by_use_.iterator_to(entry));
+    return entry.plan;
+  }
+
+  BriefMutex mutex_;  ///< Guards all below. Nothing is called under it.
   Entries entries_;
-  std::array<Entries::value_type*, 256> recent_{};
-  std::uint64_t clock_ = 0;
+  boost::intrusive::list<Entry, boost::intrusive::constant_time_size<false>>
+      by_use_;  ///< Oldest first.
+  std::array<Entry*, 256> by_hint_{};
 };
 
 }  // namespace backplane::detail

@@ -1,210 +1,214 @@
-/// Takes a host's call of a standard op to its stream.
-#include "core/text.hpp"
+#include "ops/run.hpp"
+
 #include "ops/fallback.hpp"
-#include "ops/validate.hpp"
+#include "ops/packing.hpp"
+#include "ops/planner.hpp"
 #include "stream/graph.hpp"
 
 namespace backplane::detail {
 namespace {
 
-void launch(StreamState& stream, const Plan& plan, const PerOperand<Region>& operands,
-            const Scalars& scalars) {
-  // Built in place: a copy would read words that have only just been stored, which stalls.
-  Command command{Action(std::in_place_type<Launch>), operands, spec_of(plan.signature.id).name};
-  Launch& launch = *std::get_if<Launch>(&command.action);
+/// A launch with any number of operands and scalars. Its addresses end with the scratch memory's.
+struct LongLaunch final : Work {
+  LongLaunch(const Plan& plan, std::span<const Region> regions, std::span<const bp_scalar> values,
+             const Region& scratch)
+      : Work(std::string(plan.signature.name()), regions),
+        kernel(plan.kernel),
+        outputs(plan.signature.output_count),
+        scalars(values.begin(), values.end()) {
+    addresses.push_back(scratch.address());
+  }
+  void run(bp_queue queue) override {
+    kernel->kernel->launch(queue, {sizeof(bp_launch), addresses.data(), addresses.data() + outputs,
+                                   scalars.data(), addresses.back()});
+  }
+
+  Ref<SharedKernel> kernel;
+  std::size_t outputs;
+  std::vector<bp_scalar> scalars;
+};
+
+/// A launch is filled in where it lies: a copy would read words that have only just been stored,
+/// which stalls the processor.
+[[gnu::always_inline]] inline void set_launch(Action& action, const Plan& plan,
+                                              std::span<const Region> regions,
+                                              std::span<const bp_scalar> scalars,
+                                              const Region& scratch) {
+  const Signature& op = plan.signature;
+  const std::size_t outputs = op.output_count;
+  Launch& launch = *std::get_if<Launch>(&action);
+  if (outputs > launch.outputs.size() || regions.size() - outputs > launch.inputs.size() ||
+      scalars.size() > launch.scalars.size()) [[unlikely]] {
+    action = Ref<Work>(new LongLaunch(plan, regions, scalars, scratch));
+    return;
+  }
   launch.kernel = plan.kernel.get();
-  launch.scalars = scalars;
-  launch.is_repeatable = !plan.is_in_place && !is_read(plan.signature.id, 0, scalars);
-  for (std::size_t i = 0; i < max_outputs; ++i) launch.outputs[i] = operands[i].address();
-  for (std::size_t i = 0; i < max_inputs; ++i)
-    launch.inputs[i] = operands[max_outputs + i].address();
-  if (plan.scratch_bytes == 0) return stream.submit(std::move(command));
-  const Ref<Block> scratch = stream.allocate(plan.scratch_bytes);
-  std::array<Region, max_operands + 1> regions;
-  std::copy(operands.begin(), operands.end(), regions.begin());
-  regions.back() = {scratch.get(), 0, plan.scratch_bytes, Use::write};
-  command.regions = regions;
-  launch.scratch = regions.back().address();
+  launch.scratch = scratch.address();
+  launch.is_repeatable = !plan.is_in_place;
+  for (std::size_t i = 0; i < scalars.size(); ++i) launch.scalars[i] = scalars[i];
+  for (std::size_t i = 0; i < outputs; ++i) {
+    launch.outputs[i] = regions[i].address();
+    if (op.reads(i, scalars)) launch.is_repeatable = false;
+  }
+  for (std::size_t i = outputs; i < regions.size(); ++i)
+    launch.inputs[i - outputs] = regions[i].address();
+}
+
+/// The framework cannot see into a vendor's op, so an observer may want to watch it.
+[[gnu::cold]] void submit_vendors_op(StreamState& stream, const Signature& op, Command&& command) {
+  HostCall call{std::string(op.name()), {}};
+  for (std::size_t i = 0; i < op.operands.size(); ++i) {
+    if (op.operands[i])
+      call.operands.emplace_back(command.regions[i], op.layout(i), op.operand_name(i));
+  }
+  stream.observer()->submit_foreign(stream, call, std::move(command));
+}
+
+[[gnu::always_inline]] inline void submit_launch(StreamState& stream, const Plan& plan,
+                                                 std::span<const Region> regions,
+                                                 std::span<const bp_scalar> scalars,
+                                                 const Region& scratch) {
+  Command command{Action(std::in_place_type<Launch>), regions, plan.signature.name()};
+  set_launch(command.action, plan, regions.first(plan.signature.operands.size()), scalars, scratch);
+  if (plan.signature.named && stream.observer() != nullptr) [[unlikely]]
+    return submit_vendors_op(stream, plan.signature, std::move(command));
   stream.submit(std::move(command));
 }
 
-void run_on_dense_copies(StreamState& stream, const Plan& plan, const PerOperand<Region>& given,
-                         const Scalars& scalars) {
-  const Signature& op = plan.signature;
-  PerOperand<Ref<Block>> blocks;
-  PerOperand<Region> regions = given;
-  for (std::size_t i = 0; i < max_operands; ++i) {
-    if (!plan.copies[i]) continue;
-    blocks[i] = stream.allocate(plan.copies[i]->extent());
-    regions[i] = {blocks[i].get(), 0, plan.copies[i]->extent(), given[i].use};
-    if (is_read(op.id, i, scalars))
-      run_copy(stream, *plan.copies[i], regions[i], op.operands[i]->layout, given[i]);
-  }
-  launch(stream, plan, regions, scalars);
-  for (std::size_t i = 0; i < max_outputs; ++i) {
-    if (plan.copies[i])
-      run_copy(stream, op.operands[i]->layout, given[i], *plan.copies[i], regions[i]);
-  }
+[[gnu::noinline]] void launch_with_scratch(StreamState& stream, const Plan& plan,
+                                           std::span<const Region> regions,
+                                           std::span<const bp_scalar> scalars) {
+  const Ref<Block> scratch = stream.allocate(plan.scratch_bytes);
+  PerOperand<Region> all(regions.begin(), regions.end());
+  all.push_back({scratch.get(), 0, plan.scratch_bytes, Use::write});
+  submit_launch(stream, plan, as_span(all), scalars, all.back());
 }
 
-bool is_random(OpId id) { return id == OpId::random_uniform || id == OpId::random_normal; }
-
-Scalars checked_scalars(const Call& call, std::initializer_list<ops::Scalar> given) {
-  const auto& names = spec_of(call.id).scalars;
-  const std::size_t count = given.size();
-  const bool is_complete = is_random(call.id) ? count == 2
-                                              : count < max_scalars && names[count].empty() &&
-                                                    (count == 0 || !names[count - 1].empty());
-  if (!is_complete) refuse(spec_of(call.id).name, " does not take ", count, " scalars");
-  Scalars scalars{};
-  for (std::size_t i = 0; i < count; ++i) scalars[i] = given.begin()[i].raw();
-  if (count > 0) normalise_scalars(call.id, call.layouts[0]->dtype, {scalars.data(), count});
-  return scalars;
+[[gnu::noinline]] void run_composite(StreamState& stream, const Plan& plan,
+                                     std::span<const Region> regions,
+                                     std::span<const bp_scalar> scalars) {
+  // No step may run before a later one is refused for writing to a constant.
+  for (const Region& region : regions) check_writable(region);
+  plan.composite->run(
+      plan.signature, regions, scalars,
+      [&](std::uint64_t bytes) {
+        return stream.allocate(bytes + stream.device_memory().guard_bytes());
+      },
+      [&](const Plan& step, auto operands, auto values) {
+        run_plan(stream, step, operands, values);
+      });
 }
 
-[[gnu::cold]] void validate_op(StreamState& stream, const Plan& plan,
-                               std::initializer_list<const Tensor*> outputs,
-                               std::initializer_list<const Tensor*> inputs,
+[[noreturn, gnu::cold]] void report_refusal(StreamState& stream, const Plan& plan) {
+  const bool has_cpu_version = !plan.signature.named || plan.cpu_version != nullptr;
+  fail(ErrorCode::unsupported, to_string(plan.signature), " was declined (", plan.reason, ")",
+       !OpContext::of(device_of(stream)).settings().open_cpu ? ""
+       : has_cpu_version
+           ? ", and op_fallback is \"error\"; set it to \"warn\" to run the op on the CPU"
+           : ", and no cpu version of it is registered");
+}
+
+[[gnu::cold]] void announce_op(StreamState& stream, const OpCall& call, const Plan& plan,
                                const Scalars& scalars) {
-  if (!plan.kernel) return;
-  const OpId id = plan.signature.id;
-  Signature as_called{id};
-  std::vector<OperandUse> touches;
-  for (std::size_t i = 0; i < max_operands; ++i) {
-    const auto& tensors = i < max_outputs ? outputs : inputs;
-    const std::size_t at = i < max_outputs ? i : i - max_outputs;
-    if (at >= tensors.size() || !*tensors.begin()[at]) continue;
-    const Tensor& tensor = *tensors.begin()[at];
-    as_called.operands[i] = {tensor.layout()};
-    const Use use = i >= max_outputs          ? Use::read
-                    : is_read(id, i, scalars) ? Use::read_write
-                                              : Use::write;
-    touches.emplace_back(tensor, use, std::string(operand_name(id, i))).reads_in_part =
-        id == OpId::gather_rows && i == max_outputs;
+  if (plan.route == ops::Route::refused || (plan.route == ops::Route::native && !plan.kernel))
+    return;
+  const Signature& op = plan.signature;
+  HostCall seen{to_string(signature_of(device_of(stream), call)), {}};
+  for (std::size_t i = 0; i < call.operands.size(); ++i) {
+    if (call.operands[i].tensor == nullptr) continue;
+    // A named op may read its outputs, but need not, so they may be unwritten.
+    const Use use = i >= op.output_count                         ? Use::read
+                    : !op.named && op.reads(i, as_span(scalars)) ? Use::read_write
+                                                                 : Use::write;
+    seen.operands.emplace_back(*call.operands[i].tensor, use, op.operand_name(i)).reads_in_part =
+        op.parameter(i).is(Parameter::read_in_part);
   }
-  stream.observer()->host_calls(stream, {to_string(as_called), touches});
+  stream.observer()->host_calls(stream, seen);
 }
 
-void run_with_fresh_numbers(StreamState& stream, const Plan& plan,
-                            const PerOperand<Region>& regions, Scalars scalars) {
-  const Layout& out = plan.signature.operands[0]->layout;
-  const std::uint64_t per_block = is_floating(out.dtype) && out.dtype != DType::f64 ? 4 : 2;
-  const auto range = device_of(stream).random().take_blocks(
-      (static_cast<std::uint64_t>(out.count()) + per_block - 1) / per_block);
-  scalars[2] = {BP_SCALAR_U64, {.u64 = range.seed}};
-  scalars[3] = {BP_SCALAR_U64, {.u64 = range.block}};
-  run(stream, plan, regions, scalars);
-}
-
-void run_random(StreamState& stream, const Ref<Plan>& plan, const PerOperand<Region>& regions,
-                const Scalars& scalars) {
+/// A graph issues such an op anew at each replay.
+void run_with_supplied_scalars(StreamState& stream, const Ref<Plan>& plan,
+                               const PerOperand<Region>& regions, const Scalars& scalars) {
   if (Recording* graph = stream.recording()) {
-    return graph->add_reissued(regions, [&stream, plan, regions, scalars] {
-      run_with_fresh_numbers(stream, *plan, regions, scalars);
+    return graph->add_reissued(as_span(regions), [=, &stream] {
+      run_with_supplied_scalars(stream, plan, regions, scalars);
     });
   }
-  run_with_fresh_numbers(stream, *plan, regions, scalars);
+  Scalars complete = scalars;
+  plan->signature.definition->supply_scalars(device_of(stream), plan->signature,
+                                             {complete.data(), complete.size()});
+  run_plan(stream, *plan, as_span(regions), as_span(complete));
 }
 
-void run_on_packed_constants(StreamState& stream, const Ref<Plan>& plan,
-                             const PerOperand<Constant*>& constants,
-                             const PerOperand<Region>& given, const Scalars& scalars) {
-  PerOperand<Constant::Copy> copies;
-  PerOperand<Region> regions = given;
-  bool all_are_written = true;
-  for (std::size_t i = max_outputs; i < max_operands; ++i) {
-    if (plan->packed_bytes[i] == 0) continue;
-    copies[i] = constants[i]->packed(stream, *plan->kernel, i - max_outputs, given[i],
-                                     plan->packed_bytes[i]);
-    regions[i] = {copies[i].block.get(), 0, plan->packed_bytes[i], Use::read};
-    all_are_written = all_are_written && copies[i].written && copies[i].written->is_finished() &&
-                      !copies[i].written->failure;
-  }
-  // A graph can count only on a copy that is there: a failure may yet drop a packing.
-  if (Recording* graph = all_are_written ? nullptr : stream.recording()) {
-    return graph->add_reissued(
-        given, [=, &stream] { run_on_packed_constants(stream, plan, constants, given, scalars); });
-  }
-  launch(stream, *plan, regions, scalars);
+[[gnu::noinline]] void run_call_that_packs(StreamState& stream, const OpCall& call,
+                                           const Ref<Plan>& plan, const Scalars& scalars) {
+  PerOperand<Constant*> constants;
+  for (const OpCall::Operand& operand : call.operands) constants.push_back(operand.constant);
+  run_on_packed_constants(stream, plan, constants, call.regions, scalars);
+}
+
+OpCall copy_call(const Layout& dst, const Region& dst_region, const Layout& src,
+                 const Region& src_region) {
+  OpCall call(definition_of(OpId::copy), 1, 1);
+  call.operands[0].layout = &dst;
+  call.operands[1].layout = &src;
+  call.regions[0] = dst_region.used_for(Use::write);
+  call.regions[1] = src_region.used_for(Use::read);
+  return call;
 }
 
 }  // namespace
 
-void run(StreamState& stream, const Plan& plan, const PerOperand<Region>& regions,
-         const Scalars& scalars) {
+void run_call(StreamState& stream, const OpCall& call, const Ref<Plan>& plan,
+              const Scalars& scalars) {
+  if (stream.observer() != nullptr) announce_op(stream, call, *plan, scalars);
+  if (Recording* graph = stream.recording()) {
+    for (const OpCall::Operand& operand : call.operands) {
+      if (operand.constant != nullptr) graph->keep(operand.constant);
+    }
+  }
+  if (call.definition.supply_scalars != nullptr && plan->route != ops::Route::refused)
+    return run_with_supplied_scalars(stream, plan, call.regions, scalars);
+  if (!plan->packed.empty()) return run_call_that_packs(stream, call, plan, scalars);
+  run_plan(stream, *plan, as_span(call.regions), as_span(scalars));
+}
+
+void run_plan(StreamState& stream, const Plan& plan, std::span<const Region> regions,
+              std::span<const bp_scalar> scalars) {
   switch (plan.route) {
-    case ops::Route::native: return plan.kernel ? launch(stream, plan, regions, scalars) : void();
-    case ops::Route::dense_copies: return run_on_dense_copies(stream, plan, regions, scalars);
+    case ops::Route::native:
+      if (plan.scratch_bytes > 0) return launch_with_scratch(stream, plan, regions, scalars);
+      return plan.kernel ? submit_launch(stream, plan, regions, scalars, {}) : void();
+    case ops::Route::dense_copies:
+    case ops::Route::decomposed: return run_composite(stream, plan, regions, scalars);
     case ops::Route::cpu_fallback: return run_on_cpu(stream, plan, regions, scalars);
     case ops::Route::refused: break;
   }
-  fail(ErrorCode::unsupported, to_string(plan.signature), " was declined (", plan.reason, ")",
-       OpContext::of(device_of(stream)).settings().open_cpu
-           ? ", and op_fallback is \"error\"; set it to \"warn\" to run the op on the CPU"
-           : "");
+  report_refusal(stream, plan);
+}
+
+Action launch_of(const Plan& plan, std::span<const Region> regions,
+                 std::span<const bp_scalar> scalars, const Region& scratch) {
+  Action action(std::in_place_type<Launch>);
+  set_launch(action, plan, regions, scalars, scratch);
+  return action;
+}
+
+bool copies_natively(DeviceState& device, const Layout& dst, const Region& dst_region,
+                     const Layout& src, const Region& src_region) {
+  OpCall call = copy_call(dst, dst_region, src, src_region);
+  call.may_leave_device = false;
+  return plan_for(device, call)->route == ops::Route::native;
+}
+
+void run_copy(StreamState& stream, const Layout& dst, const Region& dst_region, const Layout& src,
+              const Region& src_region) {
+  OpCall call = copy_call(dst, dst_region, src, src_region);
+  call.may_leave_device = false;  // So that it shares the plan of `copies_natively`.
+  Ref<Plan> plan = plan_for(device_of(stream), call);
+  call.may_leave_device = true;
+  if (plan->route == ops::Route::refused) plan = plan_for(device_of(stream), call);
+  run_plan(stream, *plan, as_span(call.regions), {});
 }
 
 }  // namespace backplane::detail
-
-void backplane::ops::detail::run(Target target, OpId id,
-                                 std::initializer_list<const Tensor*> outputs,
-                                 std::initializer_list<const Tensor*> inputs,
-                                 std::initializer_list<Scalar> scalars,
-                                 std::initializer_list<std::int64_t> attributes, const Dims* axes) {
-  using namespace backplane::detail;
-  if (static_cast<std::size_t>(id) >= op_table.size() || outputs.size() > max_outputs ||
-      inputs.size() > max_inputs || attributes.size() > AttributeValues().size()) {
-    fail(ErrorCode::unsupported,
-         "the program calls an op of a later Backplane; upgrade libbackplane");
-  }
-  StreamState* stream = target.stream != nullptr ? &state_of(*target.stream) : nullptr;
-  DeviceState& device = stream != nullptr ? device_of(*stream) : state_of(target.query->device);
-
-  backplane::detail::Call call{
-      .id = id,
-      .attributes = {attributes.begin(), attributes.size()},
-      .axes = axes,
-      .allows_tf32 = OpContext::of(device).allows_tf32.load(std::memory_order_relaxed)};
-  const auto add = [&](std::initializer_list<const Tensor*> tensors, std::size_t operand, Use use) {
-    for (const Tensor* tensor : tensors) {
-      if (*tensor) {
-        const BufferState& buffer = state_of(tensor->buffer());
-        if (buffer.device != &device) {
-          device.refuse_foreign(cat(spec_of(id).name, ": ", operand_name(id, operand)),
-                                device_of(buffer));
-        }
-        call.layouts[operand] = &tensor->layout();
-        call.constants[operand] = Constant::of(buffer);
-        call.regions[operand] = buffer.region(tensor->offset(), tensor->layout().extent(), use);
-      }
-      ++operand;
-    }
-  };
-  add(outputs, 0, Use::write);
-  add(inputs, max_outputs, Use::read);
-
-  const Ref<Plan> plan = plan_for(device, call);
-  const Scalars values = checked_scalars(call, scalars);
-  if (stream == nullptr) {
-    target.query->route = plan->route;
-    target.query->reason = plan->reason;
-    return;
-  }
-  if (device.observer() != nullptr) validate_op(*stream, *plan, outputs, inputs, values);
-  if (Recording* graph = stream->recording()) {
-    for (Constant* constant : call.constants) {
-      if (constant != nullptr) graph->keep(constant);
-    }
-  }
-  if (is_random(id) && plan->route != Route::refused)
-    return run_random(*stream, plan, call.regions, values);
-  if (!plan->packs) return backplane::detail::run(*stream, *plan, call.regions, values);
-  try {
-    return run_on_packed_constants(*stream, plan, call.constants, call.regions, values);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::out_of_memory) throw;
-  }
-  // A packed copy only saves time, so without room for it the constant is taken as it is.
-  call.constants = {};
-  backplane::detail::run(*stream, *plan_for(device, call), call.regions, values);
-}

@@ -7,43 +7,7 @@
 namespace backplane::detail {
 namespace {
 
-std::string_view table_name(OpId id, std::size_t operand) {
-  const OpSpec& spec = spec_of(id);
-  return operand < max_outputs ? spec.outputs[operand] : spec.inputs[operand - max_outputs];
-}
-
-}  // namespace
-
-bool is_optional(OpId id, std::size_t operand) { return table_name(id, operand).ends_with('?'); }
-
-std::string_view operand_name(OpId id, std::size_t operand) {
-  const std::string_view name = table_name(id, operand);
-  return name.substr(0, name.find('?'));
-}
-
-AttributeValues complete_attributes(OpId id, std::span<const std::int64_t> given) {
-  AttributeValues values{};
-  std::size_t next = 0;
-  for (const AttributeSpec& attribute : spec_of(id).attributes) {
-    for (std::size_t i = 0; i < attribute.count; ++i, ++next) {
-      values[next] = next < given.size() ? given[next] : attribute.default_value;
-    }
-  }
-  if (given.size() > next) refuse("it has attributes that this version of Backplane does not know");
-  return values;
-}
-
-std::string to_string(const Signature& signature) {
-  std::vector<std::string> parts;
-  for (std::size_t i = 0; i < max_operands; ++i) {
-    if (const auto& operand = signature.operands[i]) {
-      parts.push_back(
-          cat(operand_name(signature.id, i), ": ", operand->layout.dtype, operand->layout.shape));
-    }
-  }
-  return cat(spec_of(signature.id).name, "(", join(parts), ")");
-}
-
+/// It borrows the shape and the strides.
 bp_operand to_abi(const Signature::Operand& operand) {
   const Layout& layout = operand.layout;
   const auto dtype = static_cast<unsigned>(layout.dtype);
@@ -57,42 +21,100 @@ bp_operand to_abi(const Signature::Operand& operand) {
           operand.is_constant ? std::uint64_t{BP_OPERAND_CONSTANT} : 0};
 }
 
-Ref<SharedKernel> prepare(DeviceContext& context, const Signature& signature, std::uint32_t flags) {
-  const OpSpec& spec = spec_of(signature.id);
-  PerOperand<bp_operand> operands{};
-  PerOperand<const bp_operand*> operand_list{};
-  std::size_t outputs = 0;
-  std::size_t inputs = 0;
-  for (std::size_t i = 0; i < max_operands; ++i) {
-    if (!signature.operands[i]) continue;
-    operands[i] = to_abi(*signature.operands[i]);
-    operand_list[i] = &operands[i];
-    if (i < max_outputs) {
-      outputs = i + 1;
+/// Those that a backend is told of. They borrow their names and numbers.
+std::vector<bp_attribute> attributes_to_abi(const Signature& op) {
+  std::vector<bp_attribute> told;
+  const auto tell = [&](std::string_view name, const std::vector<std::int64_t>& values) {
+    told.push_back({sizeof(bp_attribute), name.data(), values.data(), values.size()});
+  };
+  if (op.named) {
+    for (const auto& [name, values] : op.named->attributes) tell(name, values);
+  }
+  for (std::size_t i = 0; i < op.attributes.size(); ++i) {
+    const Parameter& known = op.definition->attributes[i];
+    if (known.type != Parameter::Type::axis && known.type != Parameter::Type::axes &&
+        std::ranges::count(op.attributes[i], known.untold_value) < std::ssize(op.attributes[i]))
+      tell(known.name, op.attributes[i]);
+  }
+  return told;
+}
+
+}  // namespace
+
+std::string Signature::operand_name(std::size_t operand) const {
+  if (!named) return std::string(parameter(operand).name);
+  return cat(parameter(operand).name, " ", operand - (operand < output_count ? 0 : output_count));
+}
+
+std::string to_string(const Signature& op) {
+  if (op.named) return op.named->name;
+  std::vector<std::string> parts;
+  for (std::size_t i = 0; i < op.operands.size(); ++i) {
+    if (op.operands[i])
+      parts.push_back(cat(op.operand_name(i), ": ", op.layout(i).dtype, op.layout(i).shape));
+  }
+  return cat(op.name(), "(", join(parts), ")");
+}
+
+long double value_of(const bp_scalar& scalar) {
+  if (scalar.type == BP_SCALAR_F64) return scalar.value.f64;
+  return scalar.type == BP_SCALAR_I64 ? static_cast<long double>(scalar.value.i64)
+                                      : static_cast<long double>(scalar.value.u64);
+}
+
+void check_scalars(const Signature& op, Scalars& scalars) {
+  const OpDefinition& definition = *op.definition;
+  const std::size_t given = scalars.size();
+  if (op.named || given + definition.scalars.size() == 0) return;
+  if (given > definition.scalars.size() ||
+      (given > 0 && definition.scalars[given - 1].is(Parameter::supplied)))
+    refuse(op.name(), " does not take ", given, " scalars");
+  for (std::size_t i = 0; i < definition.scalars.size(); ++i) {
+    const Parameter& scalar = definition.scalars[i];
+    if (i < given) {
+      if (scalar.type == Parameter::Type::real && scalars[i].type != BP_SCALAR_F64)
+        scalars[i] = {BP_SCALAR_F64, {.f64 = static_cast<double>(value_of(scalars[i]))}};
+    } else if (scalar.is(Parameter::required)) {
+      refuse(op.name(), " needs the scalar ", scalar.name);
+    } else if (scalar.is(Parameter::supplied)) {
+      scalars.emplace_back();
     } else {
-      inputs = i + 1 - max_outputs;
+      const double value =
+          scalar.default_value ? *scalar.default_value : definition.derive_scalar(op);
+      scalars.push_back({BP_SCALAR_F64, {.f64 = value}});
     }
+  }
+  if (definition.check_scalars != nullptr)
+    definition.check_scalars(op, {scalars.data(), scalars.size()});
+}
+
+Ref<SharedKernel> prepare(DeviceContext& context, const Signature& op, bool saves_scratch) {
+  std::vector<bp_operand> operands(op.operands.size());
+  // A plugin of 1.0 may look at two outputs and four inputs, whatever their counts say.
+  std::vector<const bp_operand*> outputs(std::max<std::size_t>(op.output_count, 2));
+  std::vector<const bp_operand*> inputs(std::max<std::size_t>(op.operands.size(), 4));
+  std::size_t output_count = 0;
+  std::size_t input_count = 0;
+  for (std::size_t i = 0; i < op.operands.size(); ++i) {
+    const bool is_output = i < op.output_count;
+    const std::size_t place = is_output ? i : i - op.output_count;
+    if (op.operands[i])
+      (is_output ? outputs : inputs)[place] = &(operands[i] = to_abi(*op.operands[i]));
+    // A standard op's lists end with the last operand that is there.
+    if (op.operands[i] || op.named) (is_output ? output_count : input_count) = place + 1;
   }
 
-  std::vector<bp_attribute> attributes;
-  const std::int64_t* values = signature.attributes.data();
-  for (const AttributeSpec& known : spec.attributes) {
-    if (std::any_of(values, values + known.count,
-                    [&](auto value) { return value != known.default_value; })) {
-      attributes.push_back({sizeof(bp_attribute), known.name.data(), values, known.count});
-    }
-    values += known.count;
-  }
+  const std::vector<bp_attribute> attributes = attributes_to_abi(op);
   std::vector<const bp_attribute*> attribute_list;
   attribute_list.reserve(attributes.size());
   for (const bp_attribute& attribute : attributes) attribute_list.push_back(&attribute);
 
-  const auto scalars = std::count_if(spec.scalars.begin(), spec.scalars.end(),
-                                     [](auto name) { return !name.empty(); });
-  return new SharedKernel(
-      context.prepare_kernel({sizeof(bp_op), spec.name.data(), operand_list.data(), outputs,
-                              operand_list.data() + max_outputs, inputs, attribute_list.data(),
-                              attribute_list.size(), static_cast<std::size_t>(scalars), flags}));
+  const std::uint32_t flags =
+      (op.allows_tf32 ? BP_OP_ALLOW_TF32 : 0) | (saves_scratch ? BP_OP_SAVE_SCRATCH : 0);
+  return new SharedKernel(context.prepare_kernel(
+      {sizeof(bp_op), op.name().data(), outputs.data(), output_count, inputs.data(), input_count,
+       attribute_list.data(), attribute_list.size(),
+       op.named ? op.named->scalar_count : op.definition->scalars.size(), flags}));
 }
 
 }  // namespace backplane::detail

@@ -1,47 +1,65 @@
 #pragma once
 
-#include <array>
-#include <backplane/layout.hpp>
-#include <backplane/op_table.hpp>
-#include <optional>
-#include <string>
+#include <backplane/named_op.hpp>
+#include <boost/container/small_vector.hpp>
 
-#include "stream/command.hpp"
+#include "backend/shared_kernel.hpp"
+#include "ops/definition.hpp"
 
 namespace backplane::detail {
 
-/// Operands are numbered with the outputs first, and the inputs from `max_outputs` on.
-inline constexpr std::size_t max_operands = max_outputs + max_inputs;
+/// Something of each operand. It takes heap memory only for a long list.
 template <class T>
-using PerOperand = std::array<T, max_operands>;
+using PerOperand = boost::container::small_vector<T, 6>;
+using Scalars = boost::container::small_vector<bp_scalar, 4>;
 
-using AttributeValues = std::array<std::int64_t, 8>;
+/// What a call of a vendor's or a host's op has, in place of a definition of its own.
+struct NamedOp {
+  std::string name;
+  ops::Attributes attributes;
+  std::size_t scalar_count = 0;
+};
 
-/// All that a kernel is prepared for.
+/// All that a kernel is prepared for: a call, less its addresses and scalars.
 struct Signature {
   struct Operand {
     Layout layout;
-    std::uint32_t alignment = 0;
-    std::int32_t aliases = -1;
+    std::uint32_t alignment = 0;  ///< Of its first element, in bytes.
+    std::int32_t aliases = -1;    ///< Of an input: the output that is the very same view, if any.
     bool is_constant = false;
   };
 
-  OpId id{};
-  PerOperand<std::optional<Operand>> operands{};
-  AttributeValues attributes{};  ///< The numbers of the op's attributes, one after another.
+  std::string_view name() const { return named ? named->name : definition->name; }
+  const Layout& layout(std::size_t operand) const { return operands[operand]->layout; }
+  const Parameter& parameter(std::size_t operand) const {
+    return definition->operand(!named ? operand : operand < output_count ? 0 : 1);
+  }
+  /// Such as "bias", or for a named op "input 2".
+  std::string operand_name(std::size_t operand) const;
+  /// Whether a launch with these scalars reads that operand.
+  bool reads(std::size_t operand, std::span<const bp_scalar> scalars) const {
+    return operand >= output_count ||
+           (parameter(operand).is(Parameter::read_and_written) &&
+            (definition->reads_output == nullptr || definition->reads_output(scalars)));
+  }
+
+  const OpDefinition* definition = nullptr;
+  std::size_t output_count = 0;
+  std::vector<std::optional<Operand>> operands{};       ///< The outputs, then the inputs.
+  std::vector<std::vector<std::int64_t>> attributes{};  ///< In the definition's order.
+  std::optional<NamedOp> named{};
+  bool allows_tf32 = false;
 };
 
-/// As in the op table, without a '?'; empty if the op has no such operand.
-std::string_view operand_name(OpId id, std::size_t operand);
-bool is_optional(OpId id, std::size_t operand);
-/// `given`, followed by the defaults.
-AttributeValues complete_attributes(OpId id, std::span<const std::int64_t> given);
-/// Such as "add(out: f32[2, 3], a: f32[2, 3], b: f32[3])".
-std::string to_string(const Signature& signature);
+/// Such as "add(out: f32[2, 3], a: f32[2, 3], b: f32[3])". A named op has only its name.
+std::string to_string(const Signature& op);
 
-/// It borrows the shape and the strides.
-bp_operand to_abi(const Signature::Operand& operand);
-/// Asks a backend for a kernel, with the `flags` of `bp_op`. Throws `unsupported` if it declines.
-Ref<SharedKernel> prepare(DeviceContext& context, const Signature& signature, std::uint32_t flags);
+/// Exact, for any kind of scalar.
+long double value_of(const bp_scalar& scalar);
+/// Checks the scalars that a host gave, completes them, and gives each the type that backends get.
+void check_scalars(const Signature& op, Scalars& scalars);
+
+/// Asks a backend for a kernel. Throws `unsupported` if it declines.
+Ref<SharedKernel> prepare(DeviceContext& context, const Signature& op, bool saves_scratch);
 
 }  // namespace backplane::detail

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "core/layouts.hpp"
-#include "ops/plan.hpp"
+#include "ops/run.hpp"
 #include "stream/transfer.hpp"
 
 namespace backplane::detail {

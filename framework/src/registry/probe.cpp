@@ -125,7 +125,7 @@ std::string run_probe(const std::filesystem::path& file, const ProbeRequest& req
   }
   return cat("it was not loaded, since ", escape(program.native()),
              ", which tries each plugin first, ", trouble,
-             "; mend the install, or name the plugin in plugins.trusted");
+             "; fix the install, or name the plugin in plugins.trusted");
 }
 
 bool may_pass_later(const std::string& fault) {

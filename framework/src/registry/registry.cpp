@@ -2,7 +2,7 @@
 #include <backplane/registry.hpp>
 
 #include "core/text.hpp"
-#include "ops/validate.hpp"
+#include "ops/definition.hpp"
 #include "registry/discovery.hpp"
 #include "registry/selection.hpp"
 

@@ -12,10 +12,6 @@
 
 namespace backplane::detail {
 
-inline constexpr std::size_t max_outputs = 2;
-inline constexpr std::size_t max_inputs = 4;
-inline constexpr std::size_t max_scalars = 4;
-
 struct Copy {
   CopyDirection direction;
   Address dst, src;
@@ -46,9 +42,9 @@ struct Launch {
   void keep_kernel() { owner = kernel; }
 
   SharedKernel* kernel = nullptr;
-  std::array<Address, max_outputs> outputs{};
-  std::array<Address, max_inputs> inputs{};
-  std::array<bp_scalar, max_scalars> scalars{};
+  std::array<Address, 2> outputs{};
+  std::array<Address, 4> inputs{};
+  std::array<bp_scalar, 4> scalars{};
   Address scratch{};
   bool is_repeatable = false;  ///< It reads nothing that it writes, so it may be tried again.
   /// Keeps `kernel` alive when the launch outlives the call that made it. Null otherwise, since an

@@ -1,23 +1,20 @@
 #include "stream/constant.hpp"
 
-#include <algorithm>
-
 namespace backplane::detail {
 namespace {
 
-/// Each shape of input has a kernel of its own, so a constant's copies are held to this many times
-/// its size, and to this number.
-constexpr std::uint64_t max_packed_multiple = 8;
-constexpr std::size_t max_packed_copies = 1024;
+/// After this many calls in a row for another format, that one takes a copy's place.
+constexpr int calls_to_replace = 8;
 
 struct Packing final : Work {
-  Packing(SharedKernel& of, std::size_t which, Address to, Address from)
-      : Work("packing of a constant"), kernel(&of), input(which), dst(to), src(from) {}
-  void run(bp_queue queue) override { kernel->kernel->pack(queue, input, dst, src); }
+  Packing(SharedKernel& of, std::size_t which, std::span<const Region> dst_and_src)
+      : Work("packing of a constant", dst_and_src), kernel(&of), input(which) {}
+  void run(bp_queue queue) override {
+    kernel->kernel->pack(queue, input, addresses[0], addresses[1]);
+  }
 
   Ref<SharedKernel> kernel;
   std::size_t input;
-  Address dst, src;
 };
 
 }  // namespace
@@ -34,63 +31,74 @@ void ConstantSet::drop_copies() {
 }
 
 Constant::Constant(Object& device, ConstantSet& set, const Region& region)
-    : device_(&device), set_(set), block_(region.block), range_(region.offset, region.bytes) {
-  block_->constants.add(region.offset, region.bytes);
+    : device_(&device),
+      set_(set),
+      block_(region.block),
+      offset_(region.offset),
+      size_(region.bytes) {
+  block_->constants.add(offset_, size_);
   const std::lock_guard lock(set.mutex_);
   set.constants_.insert(this);
 }
 
 Constant::~Constant() {
-  block_->constants.remove(range_.first, range_.second);
+  block_->constants.remove(offset_, size_);
   const std::lock_guard lock(set_.mutex_);
   set_.constants_.erase(this);
 }
 
 void Constant::drop_copies() {
-  std::vector<Packed> dropped;  // Outside the lock.
+  std::map<std::uint64_t, Slot> dropped;  // Released outside the lock.
   const std::lock_guard lock(mutex_);
-  dropped.swap(copies_);
+  dropped.swap(slots_);
   copied_bytes_ = 0;
 }
 
-Constant::Copy Constant::packed(StreamState& stream, SharedKernel& kernel, std::size_t input,
-                                const Region& source, std::uint64_t bytes) {
-  Packed copy;
+/// A first copy may have any size. Further ones may pass the constant's by an eighth, for padding.
+bool Constant::has_room(std::uint64_t bytes, std::uint64_t replaced_bytes) const {
+  const std::uint64_t others = copied_bytes_ - replaced_bytes;
+  return others == 0 || others + bytes <= size_ + size_ / 8;
+}
+
+std::optional<Constant::Copy> Constant::packed(StreamState& stream, SharedKernel& kernel,
+                                               const PackedForm& form, const Region& source) {
+  const PackedFormat& format = form.format;
+  const bool is_recorded = stream.recording() != nullptr;
+  Copy known;
   std::unique_lock lock(mutex_);
-  const auto found = std::find_if(copies_.rbegin(), copies_.rend(), [&](const Packed& known) {
-    // Another stream's unfinished copy may be stuck behind anything, and may yet fail.
-    return known.kernel == &kernel && known.input == input && known.offset == source.offset &&
-           (known.written->is_finished() || &known.written->timeline == &stream.timeline());
-  });
-  if (found != copies_.rend()) {
-    std::rotate(copies_.rbegin(), found, found + 1);
-    copy = copies_.back();
+  if (const auto found = slots_.find(source.offset); found == slots_.end()) {
+    if (!has_room(format.bytes, 0)) return std::nullopt;
+  } else if (Slot& slot = found->second; slot.format == format) {
+    slot.rival_calls = 0;
+    known = slot.copy;
+  } else {
+    if (is_recorded || !has_room(format.bytes, slot.format.bytes)) return std::nullopt;
+    if (slot.rival != format) std::tie(slot.rival, slot.rival_calls) = std::pair(format, 0);
+    if (++slot.rival_calls < calls_to_replace) return std::nullopt;
   }
   lock.unlock();
-  if (copy.block && !copy.written->timeline.known_failure(*copy.written))
-    return {copy.block, copy.written};
+  // Another stream's unfinished copy may be stuck behind anything, and may yet fail. This stream
+  // then packs one for this call alone.
+  const bool is_awaited = known.block && !known.written->is_finished() &&
+                          &known.written->timeline != &stream.timeline() &&
+                          !known.written->timeline.poll(*known.written);
+  if (known.block && !is_awaited && !known.written->timeline.known_failure(*known.written))
+    return known;
+  if (is_recorded) return Copy();
 
-  if (stream.recording() != nullptr) return {};
-  const Ref<Block> block = stream.allocate(bytes);
-  const std::array regions{Region{block.get(), 0, bytes, Use::write}, source};
-  stream.submit(
-      {Ref<Work>(new Packing(kernel, input, regions[0].address(), source.address())), regions});
-  const Ref<Marker> written = stream.mark();
+  Copy made{stream.allocate(format.bytes), nullptr};
+  const std::array regions{Region{made.block.get(), 0, format.bytes, Use::write}, source};
+  stream.submit({Ref<Work>(new Packing(kernel, form.input, regions)), regions});
+  made.written = stream.mark();
   // The packing may have been dropped, although the marker came after another thread's wait.
-  if (stream.timeline().has_dropped_own_last()) return {block, written};
+  if (is_awaited || stream.timeline().has_dropped_own_last()) return made;
 
-  std::vector<Packed> evicted;  // Dropped outside the lock.
+  Slot replaced{format, made, {}, 0};  // Released outside the lock.
   lock.lock();
-  copied_bytes_ += block->size;
-  const std::uint64_t most = max_packed_multiple * std::max(range_.second, block->size);
-  while (!copies_.empty() && (copied_bytes_ > most || copies_.size() >= max_packed_copies)) {
-    copied_bytes_ -= copies_.front().block->size;
-    evicted.push_back(std::move(copies_.front()));
-    copies_.erase(copies_.begin());
-  }
-  copies_.push_back({&kernel, input, source.offset, block, written});
+  std::swap(slots_[source.offset], replaced);
+  copied_bytes_ += format.bytes - replaced.format.bytes;
   lock.unlock();
-  return {block, written};
+  return made;
 }
 
 }  // namespace backplane::detail

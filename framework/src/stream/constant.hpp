@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <unordered_set>
 #include <vector>
@@ -7,6 +8,22 @@
 #include "stream/stream_state.hpp"
 
 namespace backplane::detail {
+
+/// What a packed copy holds. Kernels with equal formats share one copy.
+struct PackedFormat {
+  bool operator==(const PackedFormat&) const = default;
+
+  std::uint64_t bytes = 0;
+  std::vector<std::int64_t> source;  ///< The dtype, sizes and strides of what was packed.
+  std::string name;                  ///< The backend's name for it.
+  std::uint64_t private_serial = 0;  ///< Not 0 if it has no name, and so is one kernel's alone.
+};
+
+/// How a kernel wants one of its inputs.
+struct PackedForm {
+  std::size_t input;
+  PackedFormat format;
+};
 
 class Constant;
 
@@ -23,8 +40,12 @@ class ConstantSet {
   std::unordered_set<Constant*> constants_;
 };
 
-/// Bytes that nothing may write while it lives, and the copies that kernels have packed of them.
-/// Any thread may use it.
+/// Bytes that nothing may write while it lives, and the packed copies of them. Any thread may use
+/// it.
+///
+/// It keeps one copy for each place that a view starts at, and in all about its own size. A kernel
+/// that wants another format gets none, until it has asked several times in a row. So calls that
+/// alternate between formats never spend their time on packing.
 class Constant final : public Object {
  public:
   struct Copy {
@@ -41,27 +62,29 @@ class Constant final : public Object {
     return static_cast<Constant*>(buffer.constant.get());
   }
 
-  /// The form that `kernel` wants of `source`, a part of these bytes, in order on `stream`.
-  /// It is empty if it would have to be packed while that stream is being recorded.
-  Copy packed(StreamState& stream, SharedKernel& kernel, std::size_t input, const Region& source,
-              std::uint64_t bytes);
+  /// That form of `source`, a part of these bytes, in order on `stream`; nothing if it is not worth
+  /// keeping. The copy is empty if it would have to be packed while the stream is being recorded.
+  std::optional<Copy> packed(StreamState& stream, SharedKernel& kernel, const PackedForm& form,
+                             const Region& source);
   void drop_copies();
 
  private:
-  struct Packed {
-    Ref<SharedKernel> kernel;
-    std::size_t input = 0;
-    std::uint64_t offset = 0;
-    Ref<Block> block;
-    Ref<Marker> written;
+  struct Slot {
+    PackedFormat format;
+    Copy copy;
+    PackedFormat rival;   ///< The other format that was asked for last,
+    int rival_calls = 0;  ///< and how often in a row.
   };
+
+  bool has_room(std::uint64_t bytes, std::uint64_t replaced_bytes) const;
 
   const Ref<Object> device_;
   ConstantSet& set_;
   const Ref<Block> block_;
-  const std::pair<std::uint64_t, std::uint64_t> range_;
-  std::mutex mutex_;
-  std::vector<Packed> copies_;  ///< The one that was used last is last.
+  const std::uint64_t offset_, size_;
+
+  std::mutex mutex_;                     ///< Guards all below. Nothing is called under it.
+  std::map<std::uint64_t, Slot> slots_;  ///< By the offset of their source.
   std::uint64_t copied_bytes_ = 0;
 };
 

@@ -223,6 +223,9 @@ class Table {
       table_.packed_bytes = [](bp_context, bp_kernel kernel, std::size_t input) {
         return reinterpret_cast<Kernel*>(kernel)->packed_bytes(input);
       };
+      table_.packed_format = [](bp_context, bp_kernel kernel, std::size_t input) {
+        return reinterpret_cast<Kernel*>(kernel)->packed_format(input);
+      };
       table_.pack = [](bp_context, bp_queue queue, bp_kernel kernel, std::size_t input,
                        bp_address dst, bp_address src, bp_error* error) {
         return guarded(error,

@@ -1,0 +1,246 @@
+/// The ways in to an op: by its number in 1.0's table, by its definition, and by its name. Each
+/// makes an `OpCall`, and from there on all ops take one path.
+#include <backplane/routing.hpp>
+
+#include <algorithm>
+
+#include "core/layouts.hpp"
+#include "ops/host_op.hpp"
+#include "ops/planner.hpp"
+#include "ops/run.hpp"
+
+namespace backplane::detail {
+namespace {
+
+DeviceState& target_device(ops::Target target) {
+  return target.stream != nullptr ? device_of(state_of(*target.stream))
+                                  : state_of(target.query->device);
+}
+
+[[noreturn, gnu::cold]] void refuse_operand(const DeviceState& device, const OpCall& call,
+                                            std::size_t index, const BufferState& buffer) {
+  const Signature op = signature_of(device, call);
+  device.refuse_foreign(cat(op.name(), ": ", op.operand_name(index)), device_of(buffer));
+}
+
+[[gnu::always_inline]] inline void set_operand(const DeviceState& device, OpCall& call,
+                                               std::size_t index, const Tensor& tensor) {
+  const BufferState& buffer = state_of(tensor.buffer());
+  if (buffer.device != &device) refuse_operand(device, call, index, buffer);
+  const bool is_output = index < call.output_count;
+  const Region& region = call.regions[index] =
+      buffer.region(tensor.offset(), tensor.layout().extent(), is_output ? Use::write : Use::read);
+  const bool may_pack = !is_output && region.bytes > 0 && call.named == nullptr;
+  call.operands[index] = {&tensor.layout(), &tensor, may_pack ? Constant::of(buffer) : nullptr};
+}
+
+/// Plans the call, and runs it or answers the query.
+[[gnu::always_inline]] inline void plan_and_run(ops::Target target, DeviceState& device,
+                                                OpCall& call, std::span<const ops::Scalar> given) {
+  call.allows_tf32 = OpContext::of(device).allows_tf32.load(std::memory_order_relaxed);
+  const Ref<Plan> plan = plan_for(device, call);
+  Scalars scalars;
+  for (const ops::Scalar& scalar : given) scalars.push_back(scalar.raw());
+  if (!scalars.empty() || !call.definition.scalars.empty()) check_scalars(plan->signature, scalars);
+  if (target.stream != nullptr) return run_call(state_of(*target.stream), call, plan, scalars);
+  // A `Query` is from before there were decompositions.
+  target.query->route =
+      plan->route == ops::Route::decomposed ? ops::Route::dense_copies : plan->route;
+  target.query->reason = plan->reason;
+}
+
+void run_standard_op(ops::Target target, const OpDefinition& op,
+                     std::span<const Tensor* const> outputs, std::span<const Tensor* const> inputs,
+                     std::span<const ops::Scalar> scalars, std::span<const Numbers> attributes) {
+  DeviceState& device = target_device(target);
+  OpCall call(op, op.outputs.size(), op.inputs.size());
+  call.attributes = attributes;
+  const auto add = [&](std::span<const Tensor* const> tensors, std::size_t index, std::size_t end) {
+    for (const Tensor* tensor : tensors) {
+      if (tensor != nullptr && *tensor) {
+        if (index >= end)
+          refuse(op.name, " has operands that this version of Backplane does not know");
+        set_operand(device, call, index, *tensor);
+      }
+      ++index;
+    }
+  };
+  add(outputs, 0, call.output_count);
+  add(inputs, call.output_count, call.operands.size());
+  plan_and_run(target, device, call, scalars);
+}
+
+/// 1.0's wrappers pass the numbers of all attributes in one list, and the axes by themselves.
+[[gnu::noinline]] void run_with_flat_attributes(ops::Target target, OpId id,
+                                                std::span<const Tensor* const> outputs,
+                                                std::span<const Tensor* const> inputs,
+                                                std::span<const ops::Scalar> scalars, Numbers flat,
+                                                const Dims* axes) {
+  const OpDefinition& op = definition_of(id);
+  std::array<std::int64_t, 8> numbers;
+  std::array<Numbers, std::tuple_size_v<decltype(OpSpec::attributes)>> attributes;
+  std::size_t next = 0;
+  std::size_t count = 0;
+  for (const AttributeSpec& spec : spec_of(id).attributes) {
+    if (spec.count == 0) break;
+    attributes[count++] = {&numbers[next], spec.count};
+    for (std::size_t i = 0; i < spec.count; ++i, ++next)
+      numbers[next] = next < flat.size() ? flat[next] : spec.default_value;
+  }
+  if (flat.size() > next)
+    refuse(op.name, " has attributes that this version of Backplane does not know");
+  if (axes != nullptr && count < op.attributes.size())
+    attributes[count++] = {axes->data(), axes->size()};
+  run_standard_op(target, op, outputs, inputs, scalars, {attributes.data(), count});
+}
+
+OpCall::Named named_call(DeviceState& device, std::string_view name, std::size_t scalar_count,
+                         const ops::Attributes& attributes) {
+  check_op_name(name);
+  const OpSettings& settings = OpContext::of(device).settings();
+  return {name, attributes, scalar_count,
+          settings.open_cpu ? settings.find_op(name, "cpu") : nullptr};
+}
+
+/// Null if the host has registered none for the device's backend.
+const ops::Implementation* hosts_version(DeviceState& device, std::string_view name) {
+  return OpContext::of(device).settings().find_op(name, device.settings().option.backend);
+}
+
+/// The attributes of a standard op in the order of its definition.
+std::vector<Numbers> in_order(const OpDefinition& op, const ops::Attributes& given) {
+  std::vector<Numbers> ordered(op.attributes.size());
+  for (const auto& [name, values] : given) {
+    const auto found = std::ranges::find(op.attributes, name, &Parameter::name);
+    if (found == op.attributes.end()) {
+      std::vector<std::string> known;
+      for (const Parameter& attribute : op.attributes) known.emplace_back(attribute.name);
+      refuse(op.name, " has no attribute ", quote(name), "; ", suggest(name, known));
+    }
+    ordered[found - op.attributes.begin()] = values;
+  }
+  return ordered;
+}
+
+std::string_view name_of(ops::Route route) {
+  switch (route) {
+    case ops::Route::native: return "native";
+    case ops::Route::dense_copies: return "dense_copies";
+    case ops::Route::decomposed: return "decomposed";
+    case ops::Route::cpu_fallback: return "cpu_fallback";
+    case ops::Route::refused: break;
+  }
+  return "refused";
+}
+
+[[noreturn]] void refuse_unknown_op(ErrorCode code, std::string_view name) {
+  std::vector<std::string> known;
+  for (const auto* op : ops::detail::definitions()) known.emplace_back(op->name);
+  fail(code, "this version of Backplane has no standard op ", quote(name), "; ",
+       suggest(name, known));
+}
+
+}  // namespace
+}  // namespace backplane::detail
+
+namespace backplane::ops {
+
+using namespace backplane::detail;
+
+const detail::Definition& detail::definition(std::string_view name) {
+  const OpDefinition* found = find_definition(name);
+  if (found == nullptr) refuse_unknown_op(ErrorCode::unsupported, name);
+  return *found;
+}
+
+void detail::run(Target target, const Definition& op, std::span<const Tensor* const> outputs,
+                 std::span<const Tensor* const> inputs, std::span<const Scalar> scalars,
+                 std::span<const Numbers> attributes) {
+  run_standard_op(target, static_cast<const OpDefinition&>(op), outputs, inputs, scalars,
+                  attributes);
+}
+
+void detail::run(Target target, OpId id, std::initializer_list<const Tensor*> outputs,
+                 std::initializer_list<const Tensor*> inputs, std::initializer_list<Scalar> scalars,
+                 std::initializer_list<std::int64_t> attributes, const Dims* axes) {
+  if (static_cast<std::size_t>(id) >= op_table.size()) {
+    fail(ErrorCode::unsupported,
+         "the program calls an op of a later Backplane; upgrade libbackplane");
+  }
+  const OpDefinition& op = definition_of(id);
+  if (attributes.size() > 0 || !op.attributes.empty())
+    return run_with_flat_attributes(target, id, outputs, inputs, scalars, attributes, axes);
+  run_standard_op(target, op, outputs, inputs, scalars, {});
+}
+
+void detail::run(Target target, std::string_view name, std::span<const Tensor> outputs,
+                 std::span<const Tensor> inputs, std::span<const Scalar> scalars,
+                 const Attributes& attributes) {
+  DeviceState& device = target_device(target);
+  OpCall::Named named = named_call(device, name, scalars.size(), attributes);
+  OpCall call(named_op_definition(), outputs.size(), inputs.size());
+  call.named = &named;
+  for (std::size_t i = 0; i < call.operands.size(); ++i) {
+    const Tensor& tensor = i < outputs.size() ? outputs[i] : inputs[i - outputs.size()];
+    if (tensor) set_operand(device, call, i, tensor);
+  }
+  if (const Implementation* version = hosts_version(device, name)) {
+    if (target.query != nullptr) {
+      *target.query = Query(target.query->device);
+      return;
+    }
+    try {
+      return run_hosts_version(*target.stream, *version,
+                               {name, outputs, inputs, scalars, attributes});
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unsupported) throw;
+      named.declined = error.what();
+    }
+  }
+  plan_and_run(target, device, call, scalars);
+}
+
+Routing detail::route_of(const Device& asked, std::string_view name, const Layouts& outputs,
+                         const Layouts& inputs, std::span<const Scalar> scalars,
+                         const Attributes& attributes) {
+  DeviceState& device = state_of(asked);
+  const OpDefinition* op = find_definition(name);
+  if (op == nullptr && name.find('.') == name.npos)
+    refuse_unknown_op(ErrorCode::invalid_argument, name);
+  if (op != nullptr && (outputs.size() > op->outputs.size() || inputs.size() > op->inputs.size()))
+    refuse(name, " takes ", op->outputs.size(), " outputs and ", op->inputs.size(), " inputs");
+  OpCall call = op != nullptr ? OpCall(*op, op->outputs.size(), op->inputs.size())
+                              : OpCall(named_op_definition(), outputs.size(), inputs.size());
+  call.allows_tf32 = OpContext::of(device).allows_tf32;
+  Routing answer{.reason = {}, .outputs = outputs};
+  answer.outputs.resize(call.output_count);
+  const auto set_layouts = [&](const Layouts& layouts, std::size_t index) {
+    for (const std::optional<Layout>& layout : layouts) {
+      if (layout) checked_extent(*layout);
+      call.operands[index++].layout = layout ? &*layout : nullptr;
+    }
+  };
+  set_layouts(answer.outputs, 0);
+  set_layouts(inputs, call.output_count);
+
+  std::optional<OpCall::Named> named;
+  std::vector<Numbers> ordered;
+  if (op != nullptr) {
+    call.attributes = ordered = in_order(*op, attributes);
+    propose_outputs(device, call, answer.outputs);
+    set_layouts(answer.outputs, 0);
+  } else {
+    call.named = &named.emplace(named_call(device, name, scalars.size(), attributes));
+    if (hosts_version(device, name) != nullptr) return answer;
+  }
+  const Ref<Plan> plan = plan_for(device, call);
+  Scalars values;
+  for (const Scalar& scalar : scalars) values.push_back(scalar.raw());
+  if (!values.empty()) check_scalars(plan->signature, values);
+  answer.route = plan->route;
+  answer.route_name = name_of(plan->route);
+  answer.reason = plan->reason;
+  return answer;
+}
+
+}  // namespace backplane::ops

@@ -1,0 +1,61 @@
+/// Checks a call against its op's definition. A broken rule throws `invalid_argument`.
+#pragma once
+
+#include <limits>
+
+#include "ops/signature.hpp"
+
+namespace backplane::detail {
+
+/// Where an operand lies. Two can overlap only if they have the same `space`.
+struct OperandPlace {
+  std::uintptr_t space = 0;
+  std::uint64_t start = 0;
+  std::uint64_t bytes = 0;  ///< 0 for one that overlaps nothing.
+};
+
+/// What an op's own check works with.
+class Checker {
+ public:
+  /// With `proposed`, a required output may be left out. The layout that it gets goes there too.
+  explicit Checker(Signature& op, std::vector<std::optional<Layout>>* proposed = nullptr)
+      : op_(op), proposed_(proposed) {}
+
+  /// Checks all but the scalars, notes which inputs are outputs too, and brings the operands into
+  /// the form that backends get.
+  void check(std::span<const OperandPlace> places);
+
+  std::size_t operand_count() const { return op_.operands.size(); }
+  bool has(std::size_t operand) const { return op_.operands[operand].has_value(); }
+  std::string name(std::size_t operand) const { return op_.operand_name(operand); }
+  /// The operand must be there.
+  Layout& operator[](std::size_t operand);
+
+  void expect_rank(std::size_t operand, std::size_t rank);
+  void expect_some_axis(std::size_t operand);
+  /// Gives the shape to a required output that is left out, where that is allowed.
+  void propose_shape(std::size_t operand, const Dims& shape);
+  /// The same, and an operand that is there must have it.
+  void expect_shape(std::size_t operand, const Dims& shape);
+  /// Gives an operand that is there the shape, with strides of 0 where it repeats.
+  void broadcast(std::size_t operand, const Dims& shape);
+  /// The whole check of an element-wise op.
+  void broadcast_inputs_to_output();
+
+  /// Empty if it is left out and has no default.
+  std::vector<std::int64_t>& attribute(std::size_t which) { return op_.attributes[which]; }
+  /// One of an attribute's numbers, which must lie in that range.
+  std::int64_t attribute_within(std::size_t which, std::size_t index, std::int64_t least,
+                                std::int64_t most = std::numeric_limits<std::int32_t>::max()) const;
+
+ private:
+  void check_dtypes();
+  void complete_attributes();
+  void check_overlaps(std::span<const OperandPlace> places);
+
+  Signature& op_;
+  std::vector<std::optional<Layout>>* proposed_;
+  DType dtype_ = DType::f32;  ///< The op's.
+};
+
+}  // namespace backplane::detail

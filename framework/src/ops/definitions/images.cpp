@@ -1,0 +1,106 @@
+/// Convolution, pooling and their gradients, on images of the shape [N, C, H, W].
+#include "ops/definitions/families.hpp"
+
+namespace backplane::detail {
+namespace {
+
+const Dims& image_shape(Checker& call, std::size_t image) {
+  call.expect_rank(image, 4);
+  const Dims& shape = call[image].shape;
+  if (shape[2] == 0 || shape[3] == 0) refuse(call.name(image), " has no height or no width");
+  return shape;
+}
+
+/// How often a window that spans `reach` fits along an axis.
+std::int64_t window_positions(std::int64_t size, std::int64_t margin, std::int64_t reach,
+                              std::int64_t step) {
+  const std::int64_t padded = checked_add(size, 2 * margin);
+  if (padded < reach)
+    refuse("a window that spans ", reach, " does not fit in a padded size of ", padded);
+  return (padded - reach) / step + 1;
+}
+
+/// The operands are named as in the forward op, whichever of them this op writes.
+void check_convolution(Checker& call, std::size_t x, std::size_t w, std::size_t y,
+                       std::optional<std::size_t> bias) {
+  enum { strides, paddings, dilations, group_counts };
+  const Dims& image = image_shape(call, x);
+  call.expect_rank(w, 4);
+  const Dims& filter = call[w].shape;
+  const std::int64_t group_count = call.attribute_within(group_counts, 0, 1);
+  if (filter.product() == 0) refuse(call.name(w), " is empty; only the batch may be");
+  if (filter[0] % group_count != 0)
+    refuse(filter[0], " filters do not divide into ", group_count, " groups");
+  if (image[1] != checked_mul(filter[1], group_count)) {
+    refuse(call.name(x), " must have ", filter[1] * group_count, " channels, for ", group_count,
+           " groups of ", filter[1]);
+  }
+  Dims result{image[0], filter[0]};
+  for (std::size_t i = 0; i < 2; ++i) {
+    const std::int64_t reach =
+        checked_mul(filter[2 + i] - 1, call.attribute_within(dilations, i, 1)) + 1;
+    result.push_back(window_positions(image[2 + i], call.attribute_within(paddings, i, 0), reach,
+                                      call.attribute_within(strides, i, 1)));
+  }
+  call.expect_shape(y, result);
+  if (bias) call.expect_shape(*bias, {filter[0]});
+}
+
+void check_pooling(Checker& call, std::size_t x, std::size_t y) {
+  enum { windows, strides, paddings };
+  if (call.attribute(strides).empty()) call.attribute(strides) = call.attribute(windows);
+  Dims result = image_shape(call, x);
+  for (std::size_t i = 0; i < 2; ++i) {
+    const std::int64_t size = call.attribute_within(windows, i, 1);
+    result[2 + i] = window_positions(result[2 + i], call.attribute_within(paddings, i, 0, size / 2),
+                                     size, call.attribute_within(strides, i, 1));
+  }
+  call.expect_shape(y, result);
+}
+
+}  // namespace
+
+void add_image_ops(Family& all) {
+  const auto add = [&](std::string_view name, std::string_view doc, std::vector<Parameter> outputs,
+                       std::vector<Parameter> inputs, std::vector<Parameter> attributes,
+                       void (*check)(Checker&)) {
+    all.push_back({{.name = name,
+                    .doc = doc,
+                    .dtypes = floats_to_f32,
+                    .outputs = std::move(outputs),
+                    .inputs = std::move(inputs),
+                    .attributes = std::move(attributes)},
+                   {.check = check}});
+  };
+
+  const std::vector<Parameter> sliding{
+      attribute("stride", Type::size2d, 1), attribute("padding", Type::size2d, 0),
+      attribute("dilation", Type::size2d, 1), attribute("groups", Type::integer, 1)};
+  add("conv2d", "Cross-correlates x with the weights w, [K, C / groups, R, S].", {tensor("out")},
+      {tensor("x"), tensor("w"), tensor("bias", Parameter::optional)}, sliding,
+      [](Checker& call) { check_convolution(call, 1, 2, 0, 3); });
+  all.back().attributes.push_back(activation_choice());
+  add("conv2d_backward_input", "The gradient of conv2d's x, from dy before any activation.",
+      {tensor("dx")}, {tensor("dy"), tensor("w")}, sliding,
+      [](Checker& call) { check_convolution(call, 0, 2, 1, std::nullopt); });
+  add("conv2d_backward_weight", "The gradients of conv2d's w and bias.",
+      {tensor("dw"), tensor("dbias", Parameter::optional)}, {tensor("dy"), tensor("x")}, sliding,
+      [](Checker& call) { check_convolution(call, 3, 0, 2, 1); });
+
+  const std::vector<Parameter> pooling{{"window", Type::size2d, 0, 2, 1},
+                                       {"stride", Type::size2d, 0, std::nullopt, 1},
+                                       attribute("padding", Type::size2d, 0)};
+  add("max_pool2d", "Each window's largest element. The stride is the window, unless it is given.",
+      {tensor("out")}, {tensor("x")}, pooling, [](Checker& call) { check_pooling(call, 1, 0); });
+  add("max_pool2d_backward", "Gives each window's gradient to its first maximum, or its last NaN.",
+      {tensor("dx")}, {tensor("dy"), tensor("x")}, pooling, [](Checker& call) {
+        call.expect_shape(0, call[2].shape);
+        check_pooling(call, 0, 1);
+      });
+  add("avg_pool2d", "Each window's mean. Padding counts as zeros.", {tensor("out")}, {tensor("x")},
+      pooling, [](Checker& call) { check_pooling(call, 1, 0); });
+  add("avg_pool2d_backward", "The gradient of avg_pool2d's x.", {tensor("dx")}, {tensor("dy")},
+      pooling, [](Checker& call) { check_pooling(call, 0, 1); });
+}
+
+}  // namespace backplane::detail

@@ -1,0 +1,204 @@
+#include "ops/planner.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "ops/checker.hpp"
+#include "ops/decomposition.hpp"
+#include "ops/dense_copies.hpp"
+#include "ops/fallback.hpp"
+#include "ops/packing.hpp"
+#include "ops/plan_cache.hpp"
+
+namespace backplane::detail {
+namespace {
+
+template <class Put>
+[[gnu::noinline]] void describe_named(const OpCall& call, const Put& put) {
+  const auto put_list = [&](const auto& list) {
+    put(std::ssize(list));
+    for (const auto item : list) put(item);
+  };
+  const OpCall::Named& named = *call.named;
+  put_list(named.name);
+  put_list(named.declined);
+  for (const std::size_t count :
+       {call.output_count, call.operands.size(), named.scalar_count, named.attributes.size()})
+    put(static_cast<std::int64_t>(count));
+  put(reinterpret_cast<std::intptr_t>(named.cpu_version));
+  for (const auto& [name, values] : named.attributes) {
+    put_list(name);
+    put_list(values);
+  }
+}
+
+/// Calls `put` with each word of a call's key: all that its check or its kernel can depend on.
+template <class Put>
+void describe_call(const DeviceState& device, const OpCall& call, const Put& put) {
+  // A definition's address has its low bits free.
+  put(reinterpret_cast<std::intptr_t>(&call.definition) | (call.allows_tf32 ? 1 : 0) |
+      (call.may_leave_device ? 2 : 0) | (call.attributes.empty() ? 0 : 4));
+  if (!call.attributes.empty()) put(std::ssize(call.attributes));
+  for (const Numbers& values : call.attributes) {
+    put(std::ssize(values));
+    for (const std::int64_t value : values) put(value);
+  }
+  if (call.named != nullptr) describe_named(call, put);
+
+  const DeviceMemory& memory = device.memory();
+  const std::uint64_t full = full_alignment(device);
+  const OpCall::Operand* operands = call.operands.data();
+  const Region* regions = call.regions.data();
+  for (std::size_t i = 0, count = call.operands.size(); i < count; ++i) {
+    const Layout* layout = operands[i].layout;
+    if (layout == nullptr) continue;
+    const std::uint64_t start = memory.position(regions[i]);
+    const std::size_t rank = layout->rank();
+    put(static_cast<std::int64_t>(i << 32 | (operands[i].constant != nullptr ? 1U << 31 : 0) |
+                                  static_cast<std::uint64_t>(std::countr_zero(start | full)) << 24 |
+                                  static_cast<std::uint64_t>(layout->dtype) << 8 | rank));
+    for (std::size_t axis = 0; axis < rank; ++axis) {
+      put(layout->shape[axis]);
+      put(layout->strides[axis]);
+    }
+    for (std::size_t output = 0; output < std::min(i, call.output_count); ++output) {
+      if (!memory.spans_overlap(regions[output], regions[i])) continue;
+      put(-1 - static_cast<std::int64_t>(output));
+      put(static_cast<std::int64_t>(start - memory.position(regions[output])));
+    }
+  }
+}
+
+Signature checked_signature(const DeviceState& device, const OpCall& call,
+                            std::vector<std::optional<Layout>>* proposed = nullptr) {
+  Signature op = signature_of(device, call);
+  PerOperand<OperandPlace> places;
+  for (const Region& region : call.regions) {
+    places.push_back(
+        {device.memory().address_space(region), device.memory().position(region), region.bytes});
+  }
+  try {
+    Checker(op, proposed).check({places.data(), places.size()});
+  } catch (const Error& error) {
+    refuse(device.id(), ": ", to_string(signature_of(device, call)), ": ", error.what());
+  }
+  return op;
+}
+
+/// False if the backend declines. A kernel whose scratch would take a good part of `memory_limit`
+/// is asked for again, as a lean one.
+bool plan_native(DeviceState& device, Plan& plan) {
+  const Signature& op = plan.signature;
+  try {
+    Ref<SharedKernel> made = prepare(device.context(), op, false);
+    const std::optional<std::uint64_t>& limit = device.settings().option.memory_limit;
+    if (limit && made->kernel->scratch_bytes() > *limit / 16)
+      made = prepare(device.context(), op, true);
+    plan.kernel = std::move(made);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unsupported) throw;
+    plan.reason = error.what();
+    return false;
+  }
+  plan.scratch_bytes = plan.kernel->kernel->scratch_bytes();
+  plan.is_in_place = std::ranges::any_of(
+      op.operands, [](const auto& operand) { return operand && operand->aliases >= 0; });
+  plan.packed = packed_forms(op, *plan.kernel->kernel);
+  return true;
+}
+
+/// A named op reaches a backend only under that backend's prefix. It falls back on the host's
+/// version for the CPU.
+Ref<Plan> plan_named_op(DeviceState& device, const OpCall& call) {
+  const OpCall::Named& named = *call.named;
+  Ref<Plan> plan;
+  if (named.name.starts_with(device.settings().option.backend + ".")) {
+    plan = choose_route(device, checked_signature(device, call), {RouteLimits::on_device});
+  } else {
+    plan = new Plan;
+    plan->signature = signature_of(device, call);
+    plan->route = ops::Route::refused;
+    plan->reason =
+        named.declined.empty() ? device.id() + " has no op of that name" : named.declined;
+  }
+  if (plan->route != ops::Route::refused) return plan;
+  plan->cpu_version = named.cpu_version;
+  if (named.cpu_version != nullptr) plan_fallback(device, *plan);
+  return plan;
+}
+
+[[gnu::noinline]] Ref<Plan> find_or_make_plan(DeviceState& device, const OpCall& call,
+                                              std::uint64_t hint) {
+  boost::container::small_vector<std::int64_t, 128> words;
+  describe_call(device, call, [&](std::int64_t word) { words.push_back(word); });
+  const PlanCache::Key key(words.data(), words.size());
+  PlanCache& plans = OpContext::of(device).plans();
+  if (Ref<Plan> known = plans.find(key)) return known;
+  return device.with_room([&] {
+    const RouteLimits limits{call.may_leave_device ? RouteLimits::anywhere
+                                                   : RouteLimits::on_device};
+    Ref<Plan> plan = call.named != nullptr
+                         ? plan_named_op(device, call)
+                         : choose_route(device, checked_signature(device, call), limits);
+    plans.insert(key, hint, plan);
+    return plan;
+  });
+}
+
+}  // namespace
+
+Signature signature_of(const DeviceState& device, const OpCall& call) {
+  Signature op{&call.definition, call.output_count};
+  op.allows_tf32 = call.allows_tf32;
+  op.operands.resize(call.operands.size());
+  for (std::size_t i = 0; i < call.operands.size(); ++i) {
+    if (call.operands[i].layout == nullptr) continue;
+    const std::uint64_t bits = device.memory().position(call.regions[i]) | full_alignment(device);
+    op.operands[i] = {*call.operands[i].layout, std::uint32_t{1} << std::countr_zero(bits), -1,
+                      call.operands[i].constant != nullptr};
+  }
+  for (const Numbers& values : call.attributes)
+    op.attributes.emplace_back(values.begin(), values.end());
+  if (const OpCall::Named* named = call.named)
+    op.named = {std::string(named->name), named->attributes, named->scalar_count};
+  return op;
+}
+
+Ref<Plan> plan_for(DeviceState& device, const OpCall& call) {
+  auto hint = reinterpret_cast<std::uintptr_t>(&call.definition);
+  for (const Region& region : call.regions) hint = hint * 33 + region.bytes;
+  Ref<Plan> plan = OpContext::of(device).plans().find_again(hint, [&](PlanCache::Key key) {
+    std::size_t count = 0;
+    std::int64_t difference = 0;
+    describe_call(device, call, [&](std::int64_t word) {
+      difference |= key[std::min(count++, key.size() - 1)] ^ word;
+    });
+    return difference == 0 && count == key.size();
+  });
+  if (!plan) plan = find_or_make_plan(device, call, hint);
+  return plan;
+}
+
+void propose_outputs(const DeviceState& device, const OpCall& call,
+                     std::vector<std::optional<Layout>>& outputs) {
+  checked_signature(device, call, &outputs);
+}
+
+Ref<Plan> choose_route(DeviceState& device, Signature op, RouteLimits limits) {
+  Ref<Plan> plan = new Plan;
+  plan->signature = std::move(op);
+  const Signature& checked = plan->signature;
+  if ((!checked.named && checked.layout(0).count() == 0) || plan_native(device, *plan)) return plan;
+  plan->route = ops::Route::refused;
+  if (limits.furthest == RouteLimits::native_only) return plan;
+  if ((plan->composite = plan_dense_copies(device, checked))) {
+    plan->route = ops::Route::dense_copies;
+  } else if ((plan->composite = plan_decomposition(device, checked, limits.depth, plan->reason))) {
+    plan->route = ops::Route::decomposed;
+  } else if (limits.furthest == RouteLimits::anywhere) {
+    plan_fallback(device, *plan);
+  }
+  return plan;
+}
+
+}  // namespace backplane::detail
