@@ -17,6 +17,7 @@ backplane_add_plugin(cpu
   onednn_convolution.cpp
   onednn_product.cpp
   openmp.cpp
+  packed_product.cpp
   pooling.cpp
   product.cpp
   reduction.cpp

@@ -39,9 +39,15 @@ class ConvolutionKernel final : public Kernel {
       if (!primitive_)
         primitive_ = onednn::convolution(op_, weights_, threads_, op.saves_scratch(), scratch_);
     }
-    // Packed weights are converted as they are packed, and not at each launch.
-    operands_[Part::w].emplace(packed_bytes(1) > 0 ? weights_ : Layout(op_.operands[Part::w]),
-                               weights_, scratch_);
+    if (const std::uint64_t bytes = primitive_ ? primitive_->packed_bytes() : 0) {
+      // The packed weights keep their dtype, so that they take no more memory than the constant.
+      const Dims count{static_cast<std::int64_t>(bytes / sizeof(float))};
+      packed_ = {op_.operands[Part::w].dtype, count, {1}};
+      format_ = primitive_->packed_format();
+      operands_[Part::w].emplace(*packed_, Layout{DType::f32, count, {1}}, scratch_);
+    } else {
+      operands_[Part::w].emplace(op_.operands[Part::w], weights_, scratch_);
+    }
     context.settings().log(LogLevel::debug,
                            "cpu: " + std::string(op.name()) + " runs on " +
                                (primitive_ ? primitive_->implementation() : "direct"));
@@ -50,12 +56,18 @@ class ConvolutionKernel final : public Kernel {
   std::uint64_t scratch_bytes() const override { return scratch_.size(); }
 
   std::uint64_t packed_bytes(std::size_t input) const noexcept override {
-    return input == 1 && primitive_ ? primitive_->packed_bytes() : 0;
+    return input == 1 && packed_ ? packed_->extent() : 0;
+  }
+  const char* packed_format(std::size_t /*input*/) const noexcept override {
+    return format_.c_str();
   }
   void pack(bp_queue /*queue*/, std::size_t /*input*/, Address dst, Address src) override {
     std::vector<std::byte> weights(weights_.extent());
     Copier(weights_, op_.operands[Part::w])(threads_, weights.data(), sdk::pointer(src));
-    primitive_->pack(sdk::pointer(dst), weights.data());
+    if (packed_->dtype == DType::f32) return primitive_->pack(sdk::pointer(dst), weights.data());
+    std::vector<std::byte> wide(primitive_->packed_bytes());
+    primitive_->pack(wide.data(), weights.data());
+    Copier(*packed_, {DType::f32, packed_->shape, {1}})(threads_, sdk::pointer(dst), wide.data());
   }
 
   void launch(bp_queue /*queue*/, const bp_launch& launch) override {
@@ -86,6 +98,8 @@ class ConvolutionKernel final : public Kernel {
   sdk::ScratchPlan scratch_;
   std::array<std::optional<Staged>, 4> operands_;
   std::unique_ptr<Primitive> primitive_;  ///< Null if only `convolve_directly` takes the op.
+  std::optional<Layout> packed_;          ///< Of constant weights, once they are packed.
+  std::string format_;
 };
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include "elementwise.hpp"
 #include "kernels.hpp"
 #include "onednn.hpp"
-#include "product.hpp"
+#include "packed_product.hpp"
 #include "thread_pool.hpp"
 
 namespace backplane::cpu {
@@ -33,7 +33,8 @@ bool suits_packing(const sdk::Product& op) {
     if (op.b.shape[i] > 1 && op.b.strides[i] != 0) return false;
   }
   // A narrow one would be mostly padding, and oneDNN packs nothing for a single row.
-  return op.b.is_constant && op.m <= 128 && op.n >= 16 && op.k < DeepProduct<float>::least_depth &&
+  return op.b.is_constant && op.m <= 128 && op.n >= 16 && op.k > 0 &&
+         op.k < DeepProduct<float>::least_depth &&
          (op.m > 1 || op.b.dtype != DType::f32 || !suits_onednn(op));
 }
 
@@ -57,10 +58,12 @@ class MatmulKernel final : public Kernel {
                   op_.n,
                   op_.k},
         epilogue_(c_.layout(), op_.bias ? &*op_.bias : nullptr, op_.activation) {
-    if (op_.k >= DeepProduct<T>::least_depth) {
+    if (packs_) {
+      packed_.emplace(products_, threads_);
+    } else if (op_.k >= DeepProduct<T>::least_depth) {
       deep_.emplace(products_, threads_, uses_onednn_, op.saves_scratch(), scratch_);
     } else if (!uses_onednn_) {
-      const bool has_layers = !packs_ && products_.batch.count == 1 && op_.m <= 64 && op_.n >= 64 &&
+      const bool has_layers = products_.batch.count == 1 && op_.m <= 64 && op_.n >= 64 &&
                               op_.n <= op_.k && c_.layout().strides.back() == 1;
       depth_parts_ = has_layers ? std::clamp<std::int64_t>(op_.k / 256, 1, threads_) : 1;
       partials_ = scratch_.reserve((depth_parts_ - 1) * op_.m * op_.n * sizeof(T));
@@ -74,29 +77,13 @@ class MatmulKernel final : public Kernel {
   std::uint64_t scratch_bytes() const override { return scratch_.size(); }
 
   std::uint64_t packed_bytes(std::size_t input) const noexcept override {
-    return packs_ && input == op_.b_input ? (op_.n + band - 1) / band * band * op_.k * sizeof(T)
-                                          : 0;
+    return packed_ && input == op_.b_input ? packed_->bytes() : 0;
   }
-
-  /// Each band of columns is packed by itself, so that threads can share them out.
+  const char* packed_format(std::size_t /*input*/) const noexcept override {
+    return packed_ ? packed_->format().c_str() : nullptr;
+  }
   void pack(bp_queue /*queue*/, std::size_t /*input*/, Address dst, Address src) override {
-    const Layout whole = one_matrix(b_);
-
-    parallel_for(threads_, (op_.n + band - 1) / band, band * op_.k,
-                 [&](std::int64_t begin, std::int64_t end) {
-                   std::vector<T> converted(band * op_.k);
-                   for (std::int64_t column = begin * band; column < std::min(end * band, op_.n);
-                        column += band) {
-                     const Dims shape{op_.k, std::min(band, op_.n - column)};
-                     Copier({dtype_of<T>, shape, {band, 1}}, {whole.dtype, shape, whole.strides})
-                         .copy_part(
-                             converted.data(),
-                             sdk::pointer(src) + column * whole.strides[1] * size_of(whole.dtype),
-                             0, shape.product());
-                     simd().of<T>().pack(sdk::pointer<T>(dst) + column * op_.k,
-                                         {converted.data(), band, 1}, shape[1], op_.k);
-                   }
-                 });
+    packed_->pack(sdk::pointer(dst), sdk::pointer(src));
   }
 
   void launch(bp_queue /*queue*/, const bp_launch& launch) override {
@@ -108,7 +95,7 @@ class MatmulKernel final : public Kernel {
                         b_.read(threads_, launch.inputs[op_.b_input], launch)};
 
     if (packs_ && alpha != 0) {
-      multiply_by_packed(data, alpha, beta);
+      (*packed_)(data, alpha, beta);
     } else if (deep_ && alpha != 0) {
       (*deep_)(data, sdk::pointer(launch.scratch), alpha, beta);
     } else if (library_ && alpha != 0) {
@@ -125,7 +112,6 @@ class MatmulKernel final : public Kernel {
 
  private:
   using Operands = typename Products<T>::Data;
-  static constexpr std::int64_t band = Vectors<T>::packed_width;
 
   Staged stage(const Layout& given) {
     const auto order = sdk::BlasOrder::of(given);
@@ -154,20 +140,6 @@ class MatmulKernel final : public Kernel {
     const std::size_t rows = all.rank() - 2;
     return {
         all.dtype, {all.shape[rows], all.shape.back()}, {all.strides[rows], all.strides.back()}};
-  }
-
-  void multiply_by_packed(const Operands& data, T alpha, T beta) const {
-    const std::int64_t bands = (op_.n + band - 1) / band;
-    parallel_for(threads_, products_.batch.count * bands, (op_.m + 4) * band * op_.k / 4,
-                 [&](std::int64_t begin, std::int64_t end) {
-                   for (std::int64_t i = begin; i < end; ++i) {
-                     const auto [c, a, b] = products_.at(data, i / bands);
-                     const std::int64_t column = i % bands * band;
-                     simd().of<T>().multiply_packed(
-                         c.from(0, column), a, reinterpret_cast<const T*>(data[2]) + column * op_.k,
-                         op_.m, std::min(band, op_.n - column), op_.k, alpha, beta);
-                   }
-                 });
   }
 
   /// With few rows, `b` is most of the data. Each thread takes a run of its rows, as element-wise
@@ -232,6 +204,7 @@ class MatmulKernel final : public Kernel {
   Epilogue<T> epilogue_;
   std::int64_t depth_parts_ = 1;
   std::uint64_t partials_ = 0;
+  std::optional<PackedProduct<T>> packed_;
   std::optional<LibraryProduct> library_;
   std::optional<DeepProduct<T>> deep_;
 };

@@ -93,6 +93,19 @@ class Convolution final : public Primitive {
 
   std::string implementation() const override { return implementation_; }
   std::uint64_t packed_bytes() const override { return is_packed_ ? forms_plan_.size() : 0; }
+  std::string packed_format() const override {
+    std::string name = "filters";
+    for (std::size_t i = 0; i < forms_.size(); ++i) {
+      const Slice& slice = cut_.slices[i];
+      name += to_string(Dims{weights_start(slice), slice.x.count, slice.y.count, slice.groups});
+      for (const Form& form : forms_[i]) {
+        name.append(" at ").append(std::to_string(form.offset));
+        for (const std::int64_t number : blocking_of(form.description))
+          name.append(" ").append(std::to_string(number));
+      }
+    }
+    return name;
+  }
   void pack(std::byte* packed, std::byte* weights) const override {
     for_each_share(std::ssize(forms_), [&](std::int64_t slice) {
       for (const Form& form : forms_[slice]) {
@@ -252,6 +265,24 @@ class Convolution final : public Primitive {
 #else
     return description.dims();
 #endif
+  }
+
+  /// The numbers that tell one blocked layout of some sizes from another.
+  static Sizes blocking_of(const Description& description) {
+#if DNNL_VERSION_MAJOR >= 3
+    const std::array lists{description.get_padded_dims(), description.get_strides(),
+                           description.get_inner_blks(), description.get_inner_idxs()};
+#else
+    const dnnl_memory_desc_t& raw = description.data;
+    const dnnl_blocking_desc_t& blocking = raw.format_desc.blocking;
+    const std::array lists{Sizes(raw.padded_dims, raw.padded_dims + raw.ndims),
+                           Sizes(blocking.strides, blocking.strides + raw.ndims),
+                           Sizes(blocking.inner_blks, blocking.inner_blks + blocking.inner_nblks),
+                           Sizes(blocking.inner_idxs, blocking.inner_idxs + blocking.inner_nblks)};
+#endif
+    Sizes numbers;
+    for (const Sizes& list : lists) numbers.insert(numbers.end(), list.begin(), list.end());
+    return numbers;
   }
 
   // ---- Running ----

@@ -25,6 +25,8 @@ class Primitive {
 
   /// Not 0 if `run` takes its constant weights as `pack` writes them. Such a run always succeeds.
   virtual std::uint64_t packed_bytes() const { return 0; }
+  /// Equal for primitives whose `pack` writes the same bytes.
+  virtual std::string packed_format() const { return {}; }
   virtual void pack(std::byte* /*packed*/, std::byte* /*weights*/) const {}
 };
 

@@ -85,6 +85,11 @@ HWY_INLINE void pack_panel(D d, T* panel, Matrix<const T> b, std::int64_t depth,
                            std::int64_t columns) {
   const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
   if (columns < 2 * lanes) std::fill_n(panel, depth * 2 * lanes, 0);
+  if (b.column_stride == 1) {
+    for (std::int64_t i = 0; i < depth; ++i)
+      std::copy_n(b.from(i, 0).data, columns, panel + i * 2 * lanes);
+    return;
+  }
   for (std::int64_t j = 0; j < columns; ++j) {
     for (std::int64_t i = 0; i < depth; ++i) panel[i * 2 * lanes + j] = *b.from(i, j).data;
   }

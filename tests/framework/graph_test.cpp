@@ -184,27 +184,73 @@ struct CountedCpu {
   static inline std::atomic<int> packs{0};
 };
 
-TEST(Constant, TheCpuPacksWeightsOnceForEachKernelAndBoundsTheCopies) {
+TEST(Constant, OneCopyOfItsOwnSizeServesEveryRowCountAndStream) {
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16, DType::f64}) {
+    const Device device = CountedCpu::open_it();
+    const Stream stream = device.stream();
+    const auto full = [&](const Dims& shape, double value) {
+      Tensor made = stream.empty(shape, dtype);
+      ops::fill(stream, made, value);
+      return made;
+    };
+    const Tensor x = full({100, 320}, 0.25), y = full({100, 200}, 0),
+                 wide = stream.empty({100, 200});
+    const Tensor w = stream.constant(full({200, 320}, 0.5)).transpose();
+    const std::uint64_t before = device.memory_stats().live;
+    for (int rows = 100; rows > 1; --rows) {
+      const Stream on = device.stream(rows % 3);
+      ops::matmul(on, y.slice(0, 0, rows), x.slice(0, 0, rows), w);
+      on.synchronize();
+    }
+    ops::matmul(stream, y.reshape({4, 25, 200}), x.reshape({4, 25, 320}), w);
+    ops::copy(stream, wide, y);
+    EXPECT_THAT(stream.download<float>(wide), Each(40));
+    EXPECT_EQ(CountedCpu::packs, 1);
+    EXPECT_EQ(device.memory_stats().live - before, w.memory().size());
+  }
+}
+
+TEST(Constant, ConvolutionsOfEveryBatchSizeKeepOneCopy) {
+  for (const DType dtype : {DType::f32, DType::f16}) {
+    const Device device = CountedCpu::open_it();
+    const Stream stream = device.stream();
+    const Tensor x = stream.empty({40, 64, 4, 4}, dtype), y = stream.empty({40, 64, 2, 2}, dtype);
+    const Tensor weights = stream.empty({64, 64, 3, 3}, dtype), wide = stream.empty(y.shape());
+    ops::fill(stream, x, 0.5);
+    ops::fill(stream, weights, 0.25);
+    const Tensor w = stream.constant(weights);
+    const std::uint64_t before = device.memory_stats().live;
+    for (int images = 1; images <= 40; ++images)
+      ops::conv2d(stream, y.slice(0, 0, images), x.slice(0, 0, images), w);
+    ops::copy(stream, wide, y);
+    EXPECT_THAT(stream.download<float>(wide), Each(72));
+    EXPECT_THAT(CountedCpu::packs.load(), AllOf(::testing::Ge(1), ::testing::Le(3)));
+    EXPECT_EQ(device.memory_stats().live - before, w.memory().size());
+  }
+}
+
+TEST(Constant, CallsThatAlternateBetweenFormatsDoNotRepack) {
   const Device device = CountedCpu::open_it();
   const Stream stream = device.stream();
-  const Tensor ones = upload(stream, std::vector<float>(4096, 1));
-  const Tensor w = stream.constant(ones);
-  const Tensor product = stream.empty({64, 64});
-  const Tensor image = stream.empty({1, 16, 3, 3});
-  for (const int index : {0, 0, 1, 2}) {
-    const Stream on = device.stream(index);
-    ops::matmul(on, product, ones.reshape({64, 64}), w.reshape({64, 64}));
-    ops::conv2d(on, image, ones.reshape({1, 256, 4, 4}).slice(1, 0, 64), w.reshape({16, 64, 2, 2}));
-    EXPECT_THAT(on.download<float>(product), Each(64));
-    EXPECT_THAT(on.download<float>(image), Each(256));
-  }
-  EXPECT_EQ(CountedCpu::packs, 2);
-
+  std::vector<float> upper(4096);
+  for (int i = 0; i < 4096; ++i) upper[i] = i / 64 <= i % 64 ? 1 : 0;
+  const Tensor w = stream.constant(upload(stream, upper, {64, 64}));
+  const Tensor ones = upload(stream, std::vector<float>(128, 1), {2, 64});
+  const Tensor y = stream.empty({2, 64});
   const std::uint64_t before = device.memory_stats().live;
-  for (int rows = 1; rows < 64; ++rows)
-    ops::matmul(stream, product.slice(0, 0, rows), ones.reshape({64, 64}).slice(0, 0, rows),
-                w.reshape({64, 64}));
-  EXPECT_LE(device.memory_stats().live, before + 8 * w.memory().size());
+  const auto first_of_product = [&](const Tensor& right) {
+    ops::matmul(stream, y, ones, right);
+    return stream.download<float>(y)[0];
+  };
+  for (int i = 0; i < 20; ++i) {
+    EXPECT_EQ(first_of_product(w), 1);
+    EXPECT_EQ(first_of_product(w.transpose()), 64);
+  }
+  EXPECT_EQ(CountedCpu::packs, 1);
+  for (int i = 0; i < 20; ++i) EXPECT_EQ(first_of_product(w.transpose()), 64);
+  EXPECT_EQ(CountedCpu::packs, 2);
+  EXPECT_EQ(first_of_product(w), 1);
+  EXPECT_EQ(device.memory_stats().live - before, w.memory().size());
 }
 
 TEST(Constant, IsNotPackedByARecordingWhichRunsNothing) {

@@ -1,0 +1,82 @@
+#include "packed_product.hpp"
+
+#include "thread_pool.hpp"
+
+namespace backplane::cpu {
+
+template <class T>
+PackedProduct<T>::PackedProduct(const Products<T>& op, int threads)
+    : op_(op),
+      threads_(threads),
+      bands_((op.n + band - 1) / band),
+      format_("bands of " + to_string(op.b.shape) + " with strides " + to_string(op.b.strides)) {}
+
+template <class T>
+template <class Visit>
+void PackedProduct<T>::for_each_block(std::int64_t band_index, const Visit& visit) const {
+  const std::int64_t column = band_index * band;
+  const std::int64_t columns = std::min(band, op_.n - column);
+  const std::int64_t blocks = (op_.k + block_depth - 1) / block_depth;
+  for (std::int64_t i = 0; i < blocks; ++i) {
+    const std::int64_t row = op_.k * i / blocks;
+    visit(Block{row, op_.k * (i + 1) / blocks - row, column, columns,
+                (column * op_.k + row * columns) * size_of(op_.b.dtype)});
+  }
+}
+
+template <class T>
+void PackedProduct<T>::pack(std::byte* packed, const std::byte* b) const {
+  const Layout& whole = op_.b;
+  const Convert narrow = converter(whole.dtype, dtype_of<T>);
+  parallel_for(threads_, bands_, band * op_.k, [&](std::int64_t begin, std::int64_t end) {
+    std::vector<T> rows(band * block_depth);
+    alignas(64) std::array<T, band * block_depth> panels;
+    for (std::int64_t i = begin; i < end; ++i) {
+      for_each_block(i, [&](const Block& block) {
+        const Dims shape{block.rows, block.columns};
+        const std::int64_t first = block.row * whole.strides[0] + block.column * whole.strides[1];
+        Copier({dtype_of<T>, shape, {block.columns, 1}}, {whole.dtype, shape, whole.strides})
+            .copy_part(rows.data(), b + first * size_of(whole.dtype), 0, shape.product());
+        const bool is_whole = block.columns == band;
+        if (is_whole) simd().of<T>().pack(panels.data(), {rows.data(), band, 1}, band, block.rows);
+        narrow(packed + block.offset, 1, is_whole ? panels.data() : rows.data(), 1,
+               shape.product());
+      });
+    }
+  });
+}
+
+template <class T>
+void PackedProduct<T>::operator()(const typename Products<T>::Data& data, T alpha, T beta) const {
+  const Vectors<T>& vectors = simd().of<T>();
+  const CastRun widen =
+      op_.b.dtype == dtype_of<T> ? nullptr : simd().cast_run_for(dtype_of<T>, op_.b.dtype);
+  const auto multiply_bands = [&](std::int64_t begin, std::int64_t end) {
+    alignas(64) std::array<T, band * block_depth> widened;
+    for (std::int64_t i = begin; i < end; ++i) {
+      const auto matrices = op_.at(data, i / bands_);
+      for_each_block(i % bands_, [&](const Block& block) {
+        const auto* b = reinterpret_cast<const T*>(data[2] + block.offset);
+        if (widen != nullptr) {
+          widen(widened.data(), data[2] + block.offset, block.rows * block.columns);
+          b = widened.data();
+        }
+        const Matrix<T> c = matrices.c.from(0, block.column);
+        const Matrix<const T> a = matrices.a.from(0, block.row);
+        const T kept = block.row == 0 ? beta : T{1};
+        if (block.columns == band) {
+          vectors.multiply_packed(c, a, b, op_.m, band, block.rows, alpha, kept);
+        } else {
+          vectors.multiply(c, a, {b, block.columns, 1}, op_.m, block.columns, block.rows, alpha,
+                           kept);
+        }
+      });
+    }
+  };
+  parallel_for(threads_, op_.batch.count * bands_, (op_.m + 4) * band * op_.k / 4, multiply_bands);
+}
+
+template class PackedProduct<float>;
+template class PackedProduct<double>;
+
+}  // namespace backplane::cpu
