@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <backplane/sdk/export.hpp>
+#include <backplane/sdk/kernel_table.hpp>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
@@ -52,6 +53,49 @@ int threads_for(const sdk::Settings& settings) {
   const auto asked = static_cast<int>(settings.number("threads"));
   return asked == default_threads() ? std::min(asked, thread_budget()) : asked;
 }
+
+/// The ops that the plugin does. It declines all others.
+constexpr sdk::KernelRow<const CPUContext> kernel_table[] = {
+    {"fill", prepare_copy},
+    {"copy", prepare_copy},
+    {"gather_rows", prepare_gather_rows},
+    {"random_uniform", prepare_random},
+    {"random_normal", prepare_random},
+    {"add", prepare_map<Function::add>},
+    {"sub", prepare_map<Function::sub>},
+    {"mul", prepare_map<Function::mul>},
+    {"div", prepare_map<Function::div>},
+    {"min", prepare_map<Function::min>},
+    {"max", prepare_map<Function::max>},
+    {"axpby", prepare_map<Function::axpby>},
+    {"relu_backward", prepare_map<Function::relu_backward>},
+    {"neg", prepare_map<Function::neg>},
+    {"abs", prepare_map<Function::abs>},
+    {"exp", prepare_map<Function::exp>},
+    {"log", prepare_map<Function::log>},
+    {"sqrt", prepare_map<Function::sqrt>},
+    {"tanh", prepare_map<Function::tanh>},
+    {"sigmoid", prepare_map<Function::sigmoid>},
+    {"relu", prepare_map<Function::relu>},
+    {"gelu", prepare_gelu},
+    {"sum", prepare_reduction},
+    {"mean", prepare_reduction},
+    {"reduce_max", prepare_reduction},
+    {"reduce_min", prepare_reduction},
+    {"argmax", prepare_reduction},
+    {"matmul", prepare_matmul},
+    {"conv2d", prepare_convolution},
+    {"conv2d_backward_input", prepare_convolution},
+    {"conv2d_backward_weight", prepare_convolution},
+    {"max_pool2d", prepare_pooling},
+    {"max_pool2d_backward", prepare_pooling},
+    {"avg_pool2d", prepare_pooling},
+    {"avg_pool2d_backward", prepare_pooling},
+    {"softmax", prepare_rows},
+    {"log_softmax", prepare_rows},
+    {"layer_norm", prepare_rows},
+    {"softmax_cross_entropy", prepare_rows},
+};
 
 }  // namespace
 
@@ -149,16 +193,7 @@ void CPUContext::copy_peer(bp_queue queue, DeviceContext& /*dst_context*/, Addre
 Address CPUContext::memory_import(void* native, std::uint64_t /*bytes*/) { return {native, 0}; }
 
 std::unique_ptr<Kernel> CPUContext::prepare(sdk::Op& op) {
-  switch (sdk::family_of(op.id())) {
-    case sdk::Family::data: return prepare_data(*this, op);
-    case sdk::Family::elementwise: return prepare_elementwise(*this, op);
-    case sdk::Family::reduction: return prepare_reduction(*this, op);
-    case sdk::Family::matmul: return prepare_matmul(*this, op);
-    case sdk::Family::convolution: return prepare_convolution(*this, op);
-    case sdk::Family::pooling: return prepare_pooling(*this, op);
-    case sdk::Family::rows: return prepare_rows(*this, op);
-  }
-  return nullptr;
+  return sdk::prepare_from(kernel_table, *this, op);
 }
 
 void CPUContext::parallel_for(std::int64_t count, bp_range_body body, void* user) {

@@ -131,10 +131,15 @@ class RandomKernel final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> prepare_data(const CPUContext& context, sdk::Op& op) {
-  if (op.id() == OpId::fill || op.id() == OpId::copy)
-    return std::make_unique<CopyKernel>(context, op);
-  if (op.id() == OpId::gather_rows) return std::make_unique<GatherKernel>(context, op);
+std::unique_ptr<Kernel> prepare_copy(const CPUContext& context, sdk::Op& op) {
+  return std::make_unique<CopyKernel>(context, op);
+}
+
+std::unique_ptr<Kernel> prepare_gather_rows(const CPUContext& context, sdk::Op& op) {
+  return std::make_unique<GatherKernel>(context, op);
+}
+
+std::unique_ptr<Kernel> prepare_random(const CPUContext& context, sdk::Op& op) {
   return with_type(op.output().dtype, [&]<class T>(T) -> std::unique_ptr<Kernel> {
     return std::make_unique<RandomKernel<T>>(context, op);
   });

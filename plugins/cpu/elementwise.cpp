@@ -105,33 +105,36 @@ namespace {
 template <class T>
 class ElementwiseKernel final : public Kernel {
  public:
-  ElementwiseKernel(const CPUContext& context, sdk::Op& op)
+  ElementwiseKernel(const CPUContext& context, sdk::Op& op, Function function)
       : threads_(context.threads()),
-        id_(op.id()),
-        mapper_(id_ == OpId::gelu && op.attribute("approximate") != 0 ? Function::gelu_tanh
-                                                                      : function_of(id_),
-                op.output(), op.input(0), is_binary() ? &op.input(1) : nullptr) {}
+        is_binary_(!spec_of(op.id()).inputs[1].empty()),
+        has_scalars_(function == Function::axpby),
+        mapper_(function, op.output(), op.input(0), is_binary_ ? &op.input(1) : nullptr) {}
 
   void launch(bp_queue /*queue*/, const bp_launch& launch) override {
     const auto scalar = [&](int i) {
-      return id_ == OpId::axpby ? static_cast<T>(launch.scalars[i].value.f64) : 0;
+      return has_scalars_ ? static_cast<T>(launch.scalars[i].value.f64) : 0;
     };
     mapper_(threads_, sdk::pointer(launch.outputs[0]), sdk::pointer(launch.inputs[0]),
-            is_binary() ? sdk::pointer(launch.inputs[1]) : nullptr, scalar(0), scalar(1));
+            is_binary_ ? sdk::pointer(launch.inputs[1]) : nullptr, scalar(0), scalar(1));
   }
 
  private:
-  bool is_binary() const { return !spec_of(id_).inputs[1].empty(); }
-
   int threads_;
-  OpId id_;
+  bool is_binary_, has_scalars_;
   Mapper<T> mapper_;
 };
 
 }  // namespace
 
-std::unique_ptr<Kernel> prepare_elementwise(const CPUContext& context, sdk::Op& op) {
-  return make_for<ElementwiseKernel>(op.output().dtype, context, op);
+std::unique_ptr<Kernel> prepare_elementwise(const CPUContext& context, sdk::Op& op,
+                                            Function function) {
+  return make_for<ElementwiseKernel>(op.output().dtype, context, op, function);
+}
+
+std::unique_ptr<Kernel> prepare_gelu(const CPUContext& context, sdk::Op& op) {
+  return prepare_elementwise(
+      context, op, op.attribute("approximate") != 0 ? Function::gelu_tanh : Function::gelu);
 }
 
 }  // namespace backplane::cpu

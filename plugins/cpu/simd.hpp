@@ -22,12 +22,6 @@ enum class Function {
   add_relu,     ///< relu(a + b)
 };
 
-/// The function of an element-wise op.
-constexpr Function function_of(OpId id) {
-  return static_cast<Function>(static_cast<int>(id) - static_cast<int>(OpId::add));
-}
-static_assert(function_of(OpId::gelu) == Function::gelu);
-
 template <class T>
 struct Matrix {
   /// The part that starts at that element.

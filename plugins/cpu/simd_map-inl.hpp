@@ -27,7 +27,7 @@ HWY_INLINE V rectify(D d, V x) {
   return hn::IfThenZeroElse(hn::Le(x, hn::Zero(d)), x);
 }
 
-// Highway's own functions are right only inside their ranges, so the edges are mended here.
+// Highway's own functions are right only inside their ranges, so the edges are fixed here.
 
 /// exp(r) - 1 for r = x - n log 2, by its Taylor series up to r^7. `n` is the whole number that
 /// makes r least.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <backplane/sdk/export.hpp>
+#include <backplane/sdk/kernel_table.hpp>
 #include <thread>
 
 #include "kernels.hpp"
@@ -324,18 +325,52 @@ Fault* CUDAContext::fault_record(Queue& queue) {
   return queue.fault.get();
 }
 
+/// The ops that the plugin does. It declines all others.
+constexpr sdk::KernelRow<CUDAContext> kernel_table[] = {
+    {"fill", prepare_fill},
+    {"copy", prepare_copy},
+    {"gather_rows", prepare_gather_rows},
+    {"random_uniform", prepare_random},
+    {"random_normal", prepare_random},
+    {"add", prepare_elementwise},
+    {"sub", prepare_elementwise},
+    {"mul", prepare_elementwise},
+    {"div", prepare_elementwise},
+    {"min", prepare_elementwise},
+    {"max", prepare_elementwise},
+    {"axpby", prepare_elementwise},
+    {"relu_backward", prepare_elementwise},
+    {"neg", prepare_elementwise},
+    {"abs", prepare_elementwise},
+    {"exp", prepare_elementwise},
+    {"log", prepare_elementwise},
+    {"sqrt", prepare_elementwise},
+    {"tanh", prepare_elementwise},
+    {"sigmoid", prepare_elementwise},
+    {"relu", prepare_elementwise},
+    {"gelu", prepare_elementwise},
+    {"sum", prepare_reduction},
+    {"mean", prepare_reduction},
+    {"reduce_max", prepare_reduction},
+    {"reduce_min", prepare_reduction},
+    {"argmax", prepare_reduction},
+    {"matmul", prepare_matmul},
+    {"conv2d", prepare_convolution},
+    {"conv2d_backward_input", prepare_convolution},
+    {"conv2d_backward_weight", prepare_convolution},
+    {"max_pool2d", prepare_pooling},
+    {"max_pool2d_backward", prepare_pooling},
+    {"avg_pool2d", prepare_pooling},
+    {"avg_pool2d_backward", prepare_pooling},
+    {"softmax", prepare_rows},
+    {"log_softmax", prepare_rows},
+    {"layer_norm", prepare_rows},
+    {"softmax_cross_entropy", prepare_rows},
+};
+
 std::unique_ptr<Kernel> CUDAContext::prepare(sdk::Op& op) {
   const Scope scope(*this);
-  switch (sdk::family_of(op.id())) {
-    case sdk::Family::data: return prepare_data(*this, op);
-    case sdk::Family::elementwise: return prepare_elementwise(*this, op);
-    case sdk::Family::reduction: return prepare_reduction(*this, op);
-    case sdk::Family::matmul: return prepare_matmul(*this, op);
-    case sdk::Family::convolution: return prepare_convolution(*this, op);
-    case sdk::Family::pooling: return prepare_pooling(*this, op);
-    case sdk::Family::rows: return prepare_rows(*this, op);
-  }
-  return nullptr;
+  return sdk::prepare_from(kernel_table, *this, op);
 }
 
 }  // namespace backplane::cuda

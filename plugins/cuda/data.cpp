@@ -105,13 +105,20 @@ class RandomKernel final : public GpuKernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> prepare_data(CUDAContext& context, sdk::Op& op) {
-  switch (op.id()) {
-    case OpId::fill: return std::make_unique<FillKernel>(context, op);
-    case OpId::copy: return std::make_unique<CopyKernel>(context, op);
-    case OpId::gather_rows: return std::make_unique<GatherKernel>(context, op);
-    default: return std::make_unique<RandomKernel>(context, op);
-  }
+std::unique_ptr<Kernel> prepare_fill(CUDAContext& context, sdk::Op& op) {
+  return std::make_unique<FillKernel>(context, op);
+}
+
+std::unique_ptr<Kernel> prepare_copy(CUDAContext& context, sdk::Op& op) {
+  return std::make_unique<CopyKernel>(context, op);
+}
+
+std::unique_ptr<Kernel> prepare_gather_rows(CUDAContext& context, sdk::Op& op) {
+  return std::make_unique<GatherKernel>(context, op);
+}
+
+std::unique_ptr<Kernel> prepare_random(CUDAContext& context, sdk::Op& op) {
+  return std::make_unique<RandomKernel>(context, op);
 }
 
 }  // namespace backplane::cuda

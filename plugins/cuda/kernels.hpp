@@ -9,7 +9,10 @@
 
 namespace backplane::cuda {
 
-std::unique_ptr<Kernel> prepare_data(CUDAContext& context, sdk::Op& op);
+std::unique_ptr<Kernel> prepare_fill(CUDAContext& context, sdk::Op& op);
+std::unique_ptr<Kernel> prepare_copy(CUDAContext& context, sdk::Op& op);
+std::unique_ptr<Kernel> prepare_gather_rows(CUDAContext& context, sdk::Op& op);
+std::unique_ptr<Kernel> prepare_random(CUDAContext& context, sdk::Op& op);
 std::unique_ptr<Kernel> prepare_elementwise(CUDAContext& context, sdk::Op& op);
 std::unique_ptr<Kernel> prepare_reduction(CUDAContext& context, sdk::Op& op);
 std::unique_ptr<Kernel> prepare_matmul(CUDAContext& context, sdk::Op& op);

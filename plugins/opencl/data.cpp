@@ -105,17 +105,22 @@ void Filler::operator()(Queue& queue, const Address& out, cl_ulong bits) const {
   function_(queue, walk_.count, walk_, out, code_of(dtype_), bits);
 }
 
-std::unique_ptr<Kernel> prepare_data(SharedDevice& device, sdk::Op& op) {
-  switch (op.id()) {
-    case OpId::fill: return std::make_unique<FillKernel>(device, op);
-    case OpId::copy: return std::make_unique<CopyKernel>(device, op.output(), op.input());
-    case OpId::gather_rows:
-      return std::make_unique<GatherKernel>(device, op.output(), op.input(0), op.input(1));
-    default:
-      if (!device.has_f64) sdk::decline("random numbers need f64 (cl_khr_fp64) on the device");
-      return std::make_unique<RandomKernel>(
-          device, op.id() == OpId::random_normal ? "random_normal" : "random_uniform", op.output());
-  }
+std::unique_ptr<Kernel> prepare_fill(SharedDevice& device, sdk::Op& op) {
+  return std::make_unique<FillKernel>(device, op);
+}
+
+std::unique_ptr<Kernel> prepare_copy(SharedDevice& device, sdk::Op& op) {
+  return std::make_unique<CopyKernel>(device, op.output(), op.input());
+}
+
+std::unique_ptr<Kernel> prepare_gather_rows(SharedDevice& device, sdk::Op& op) {
+  return std::make_unique<GatherKernel>(device, op.output(), op.input(0), op.input(1));
+}
+
+std::unique_ptr<Kernel> prepare_random(SharedDevice& device, sdk::Op& op) {
+  if (!device.has_f64) sdk::decline("random numbers need f64 (cl_khr_fp64) on the device");
+  return std::make_unique<RandomKernel>(
+      device, op.id() == OpId::random_normal ? "random_normal" : "random_uniform", op.output());
 }
 
 }  // namespace backplane::opencl

@@ -17,7 +17,7 @@ void check_blas(clblast::StatusCode status, const char* call) {
 /// Before 1.6.3, CLBlast leaves part of a product unwritten where its tuning for the device has
 /// GEMMK = 1 and a tile that is not square (its pull request 543), as for NVIDIA's Turing. This
 /// makes the tile square. Returns the work-items of a group of the tiled kernel.
-std::size_t mend_tuning(SharedDevice& device) {
+std::size_t fix_tuning(SharedDevice& device) {
   constexpr auto f32 = clblast::Precision::kSingle;
   constexpr bool has_bug = std::array{CLBLAST_VERSION_MAJOR, CLBLAST_VERSION_MINOR,
                                       CLBLAST_VERSION_PATCH} < std::array{1, 6, 3};
@@ -87,7 +87,7 @@ Gemm::Gemm(SharedDevice& device, const sdk::Product& op, bool saves_scratch)
                             op.a.strides, op.b.strides)) {
   const std::lock_guard lock(device.blas_mutex);
   const bool can_run_tiled =
-      mend_tuning(device) <= device_info<std::size_t>(device.id, CL_DEVICE_MAX_WORK_GROUP_SIZE);
+      fix_tuning(device) <= device_info<std::size_t>(device.id, CL_DEVICE_MAX_WORK_GROUP_SIZE);
   if (!device.blas_failure) device.blas_failure = build_programs(device);
   if (!device.blas_failure->empty()) sdk::decline(*device.blas_failure);
   const std::uint64_t largest = device_info<cl_ulong>(device.id, CL_DEVICE_MAX_MEM_ALLOC_SIZE);

@@ -11,11 +11,16 @@
 
 namespace backplane::opencl {
 
-std::unique_ptr<Kernel> prepare_data(SharedDevice& device, sdk::Op& op);
+std::unique_ptr<Kernel> prepare_fill(SharedDevice& device, sdk::Op& op);
+std::unique_ptr<Kernel> prepare_copy(SharedDevice& device, sdk::Op& op);
+std::unique_ptr<Kernel> prepare_gather_rows(SharedDevice& device, sdk::Op& op);
+std::unique_ptr<Kernel> prepare_random(SharedDevice& device, sdk::Op& op);
 std::unique_ptr<Kernel> prepare_elementwise(SharedDevice& device, sdk::Op& op);
 std::unique_ptr<Kernel> prepare_reduction(SharedDevice& device, sdk::Op& op);
 std::unique_ptr<Kernel> prepare_matmul(SharedDevice& device, sdk::Op& op);
-std::unique_ptr<Kernel> prepare_rows(SharedDevice& device, sdk::Op& op);
+std::unique_ptr<Kernel> prepare_softmax(SharedDevice& device, sdk::Op& op);
+std::unique_ptr<Kernel> prepare_layer_norm(SharedDevice& device, sdk::Op& op);
+std::unique_ptr<Kernel> prepare_cross_entropy(SharedDevice& device, sdk::Op& op);
 
 /// Nested loops over up to three operands, innermost first, as kernels/common.cl has them.
 struct Walk {

@@ -4,11 +4,23 @@
 namespace backplane::opencl {
 namespace {
 
+/// The kernel's number for a reduction.
+cl_int kind_of(OpId id) {
+  switch (id) {
+    case OpId::sum: return 0;
+    case OpId::mean: return 1;
+    case OpId::reduce_max: return 2;
+    case OpId::reduce_min: return 3;
+    case OpId::argmax: return 4;
+    default: sdk::decline("it has no such reduction");
+  }
+}
+
 class ReductionKernel final : public Kernel {
  public:
   ReductionKernel(SharedDevice& device, OpId id, const Layout& out, const Layout& x)
       : function_(device, Module::reduction, "reduce"),
-        kind_(static_cast<cl_int>(id) - static_cast<cl_int>(OpId::sum)),
+        kind_(kind_of(id)),
         kept_(sdk::make_loop(sdk::Order::memory, out.shape, x.strides, out.strides)),
         reduced_(sdk::make_loop(id == OpId::argmax ? sdk::Order::row_major : sdk::Order::memory,
                                 sdk::reduced_shape(out, x), x.strides)) {

@@ -92,12 +92,16 @@ class CrossEntropyKernel final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> prepare_rows(SharedDevice& device, sdk::Op& op) {
-  switch (op.id()) {
-    case OpId::layer_norm: return std::make_unique<LayerNormKernel>(device, op);
-    case OpId::softmax_cross_entropy: return std::make_unique<CrossEntropyKernel>(device, op);
-    default: return std::make_unique<SoftmaxKernel>(device, op);
-  }
+std::unique_ptr<Kernel> prepare_softmax(SharedDevice& device, sdk::Op& op) {
+  return std::make_unique<SoftmaxKernel>(device, op);
+}
+
+std::unique_ptr<Kernel> prepare_layer_norm(SharedDevice& device, sdk::Op& op) {
+  return std::make_unique<LayerNormKernel>(device, op);
+}
+
+std::unique_ptr<Kernel> prepare_cross_entropy(SharedDevice& device, sdk::Op& op) {
+  return std::make_unique<CrossEntropyKernel>(device, op);
 }
 
 }  // namespace backplane::opencl

@@ -28,7 +28,8 @@ def edited(source, place, code):
     if place == "in the class":
         return source[:end] + code + source[end:]
     # The member to replace is the last one.
-    start = source.rindex("\n", 0, source.rindex(f" {place.split()[-1]}("))
+    member = "KernelRow" if place.endswith("the table") else f" {place.split()[-1]}("
+    start = source.rindex("\n", 0, source.rindex(member))
     return source[: start + 1] + code + source[end:]
 
 

@@ -1,6 +1,6 @@
 // Reductions. They use no atomics, so a result is the same every time.
 
-// In the order of backplane::OpId.
+// As `kind_of` in reduction.cpp numbers them.
 enum { SUM, MEAN, LARGEST, SMALLEST, ARGMAX };
 
 // A result over some of an output's elements. A minimum is kept as the maximum of the negatives.

@@ -3,6 +3,7 @@
 
 #include <backplane/sdk/context.hpp>
 #include <backplane/sdk/export.hpp>
+#include <backplane/sdk/kernel_table.hpp>
 #include <backplane/sdk/loop.hpp>
 #include <backplane/sdk/op.hpp>
 #include <backplane/sdk/settings.hpp>

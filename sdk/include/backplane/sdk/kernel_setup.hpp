@@ -8,19 +8,31 @@
 
 namespace backplane::sdk {
 
-/// Of an element-wise op.
+/// Of an element-wise op. Declines any other.
 inline Formula formula_of(Op& op) {
-  constexpr auto binary = [](OpId id) {
-    return static_cast<Binary>(1 + static_cast<int>(id) - static_cast<int>(OpId::add));
-  };
-  constexpr auto unary = [](OpId id) {
-    return static_cast<Unary>(1 + static_cast<int>(id) - static_cast<int>(OpId::neg));
-  };
-  static_assert(binary(OpId::relu_backward) == Binary::relu_backward &&
-                unary(OpId::gelu) == Unary::gelu);
-  if (op.id() <= OpId::relu_backward) return {binary(op.id()), Unary::none};
-  const bool approximates = op.id() == OpId::gelu && op.attribute("approximate") != 0;
-  return {Binary::none, approximates ? Unary::gelu_tanh : unary(op.id())};
+  const auto binary = [](Binary which) { return Formula{which, Unary::none}; };
+  const auto unary = [](Unary which) { return Formula{Binary::none, which}; };
+  switch (op.id()) {
+    case OpId::add: return binary(Binary::add);
+    case OpId::sub: return binary(Binary::sub);
+    case OpId::mul: return binary(Binary::mul);
+    case OpId::div: return binary(Binary::div);
+    case OpId::min: return binary(Binary::min);
+    case OpId::max: return binary(Binary::max);
+    case OpId::axpby: return binary(Binary::axpby);
+    case OpId::relu_backward: return binary(Binary::relu_backward);
+    case OpId::neg: return unary(Unary::neg);
+    case OpId::abs: return unary(Unary::abs);
+    case OpId::exp: return unary(Unary::exp);
+    case OpId::log: return unary(Unary::log);
+    case OpId::sqrt: return unary(Unary::sqrt);
+    case OpId::tanh: return unary(Unary::tanh);
+    case OpId::sigmoid: return unary(Unary::sigmoid);
+    case OpId::relu: return unary(Unary::relu);
+    case OpId::gelu:
+      return unary(op.attribute("approximate") != 0 ? Unary::gelu_tanh : Unary::gelu);
+    default: decline(std::string(op.name()) + " is not element-wise");
+  }
 }
 
 /// What follows a product, whose result is `a` and whose bias is `b`; none if nothing does.

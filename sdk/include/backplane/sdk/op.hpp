@@ -18,7 +18,8 @@ namespace backplane::sdk {
   throw Error(ErrorCode::unsupported, reason);
 }
 
-/// The standard ops that a backend tends to implement together.
+/// The families of the 39 ops that have an `OpId`. A table (kernel_table.hpp) is the better way to
+/// pick a kernel, since it can name any op.
 enum class Family { data, elementwise, reduction, matmul, convolution, pooling, rows };
 
 constexpr Family family_of(OpId id) {
@@ -29,7 +30,7 @@ constexpr Family family_of(OpId id) {
   if (id <= OpId::conv2d_backward_weight) return Family::convolution;
   return id <= OpId::avg_pool2d_backward ? Family::pooling : Family::rows;
 }
-static_assert(op_table.back().name == "softmax_cross_entropy", "give the new op a family");
+static_assert(op_table.back().name == "softmax_cross_entropy", "the table is frozen");
 
 struct Operand : Layout {
   std::uint32_t alignment = 1;  ///< Of the first element, at every launch.
@@ -50,7 +51,7 @@ class Op {
   }
 
   std::string_view name() const { return raw_.name; }
-  /// Declines an op that is not in this version's table.
+  /// Declines an op that has no `OpId`: a later standard one, or the backend's own.
   OpId id() const {
     if (!id_) decline("it has no op " + std::string(name()));
     return *id_;
@@ -82,7 +83,7 @@ class Op {
                 std::string(name()) + " has no attribute " + std::string(attribute_name));
   }
 
-  /// The numbers of an attribute of the backend's own op; nothing, if the host left it out.
+  /// The numbers of an attribute of an op without an `OpId`; nothing, if it is left out.
   std::optional<std::vector<std::int64_t>> own_attribute(std::string_view attribute_name) {
     for (std::size_t i = 0; i < raw_.attribute_count; ++i) {
       const bp_attribute& given = *raw_.attributes[i];
@@ -92,7 +93,7 @@ class Op {
     }
     return std::nullopt;
   }
-  /// How many scalars each launch has. The backend's own op must ask, or it takes none.
+  /// How many scalars each launch has. An op without an `OpId` must ask, or it takes none.
   std::size_t scalar_count() {
     scalars_read_ = true;
     return raw_.scalar_count;
