@@ -4,6 +4,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind REQUIRED CONFIG)
+find_package(Boost 1.74 REQUIRED CONFIG)
 
 nanobind_add_module(_core STABLE_ABI NB_DOMAIN backplane NB_SUPPRESS_WARNINGS
   src/device.cpp
@@ -13,6 +14,7 @@ nanobind_add_module(_core STABLE_ABI NB_DOMAIN backplane NB_SUPPRESS_WARNINGS
   src/module.cpp
   src/ops.cpp
   src/registry.cpp
+  src/standard_ops.cpp
   src/stream.cpp
   src/tensor.cpp
   src/transfer.cpp
@@ -20,7 +22,7 @@ nanobind_add_module(_core STABLE_ABI NB_DOMAIN backplane NB_SUPPRESS_WARNINGS
 get_target_property(nanobind_library _core LINK_LIBRARIES)
 list(FILTER nanobind_library INCLUDE REGEX "^nanobind")
 target_compile_options(${nanobind_library} PRIVATE -w)
-target_link_libraries(_core PRIVATE Backplane::backplane)
+target_link_libraries(_core PRIVATE Backplane::backplane Boost::headers)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/backplane)
 set_target_properties(_core PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${package}

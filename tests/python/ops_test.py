@@ -351,9 +351,9 @@ def test_it_agrees_with_pytorch(device, name):
 
 
 def test_every_op_of_the_table_has_a_case():
-    header = Path(__file__).parents[2] / "framework/include/backplane/op_table.hpp"
-    table = re.search(r"clang-format off(.*?)//", header.read_text(), re.DOTALL)[1]
-    assert set(re.findall(r"\w+", table)) == set(CASES)
+    manual = (Path(__file__).parents[2] / "docs/ops.md").read_text()
+    table = manual.split("## The ops")[1].split("\n## ")[0]
+    assert set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE)) == set(CASES)
 
 
 def test_scalars_keep_their_kind(stream):
@@ -376,3 +376,25 @@ def test_a_query_tells_the_route_and_runs_nothing(open_device):
     ops.exp(query, x, x)
     assert (query.route, device.fallback_count) == ("cpu_fallback", 0)
     assert query.reason
+
+
+def test_a_route_can_be_asked_for_without_tensors(open_device):
+    device, huge = open_device("toy"), ((2**20, 2**20), "f32")
+    assert ops.route_of(device, "add", [None], [huge, huge]).route == "native"
+    assert ops.route_of(device, "add", [None], [huge, (2**20, "f32")]).route == "dense_copies"
+    answer = ops.route_of(device, "sum", [None], [device.stream().empty(4)], attributes={"axes": 0})
+    assert answer.route == "cpu_fallback" and "sum" in answer.reason
+
+
+def test_the_functions_made_from_the_definitions_refuse_wrong_types(stream):
+    x = stream.empty((1, 1, 4, 4))
+    for call in (
+        lambda: ops.add(stream, x, x, None),
+        lambda: ops.add(stream, x, x, 1),
+        lambda: ops.axpby(stream, x, x, x, 2),
+        lambda: ops.axpby(stream, x, x, x, alpha=None),
+        lambda: ops.max_pool2d(stream, x, x, window=(1, 1, 1)),
+        lambda: ops.softmax(stream, x, x, axes=0),
+    ):
+        with pytest.raises(TypeError):
+            call()

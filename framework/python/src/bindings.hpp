@@ -57,6 +57,12 @@ struct Pinned {
   std::vector<Stream> replayers;  ///< Nothing marks where a graph's transfers end.
 };
 
+/// An op's first argument.
+using On = std::variant<const Stream*, ops::Query*>;
+inline ops::Target target_of(const On& on) {
+  return std::visit([](auto* given) { return ops::Target(*given); }, on);
+}
+
 /// Whether this thread is recording a graph there.
 bool is_recording(const Stream& stream);
 
@@ -68,6 +74,7 @@ void bind_transfers(nb::class_<Stream>& stream);
 std::pair<nb::class_<View>, nb::class_<Pinned>> bind_tensors(nb::module_& module);
 void bind_dlpack(nb::class_<Stream>& stream, nb::class_<View>& tensor, nb::class_<Pinned>& pinned);
 void bind_ops(nb::module_& module);
+void bind_standard_ops(nb::module_& module);
 
 /// Python objects that hold one handle are equal.
 template <class H>
