@@ -34,11 +34,6 @@ inline Layout dense_layout(DType dtype, const Dims& shape) {
 }
 inline Layout dense_like(const Layout& layout) { return dense_layout(layout.dtype, layout.shape); }
 
-/// Whether there are bytes between its first element and its last that belong to no element.
-inline bool has_gaps(const Layout& layout) {
-  return layout.extent() > layout.count() * size_of(layout.dtype);
-}
-
 /// Whether they put the same elements in the same places.
 bool is_same_view(const Layout& a, const Layout& b);
 

@@ -191,6 +191,7 @@ Block* Allocator::hand_out(Block& block, std::uint64_t size, Timeline* home) {
   if (source_.splits_blocks && block.size != size) cache_.split(block, size);
   block.home = home;
   block.inherited_ticket = block.home_ticket;
+  block.sole_user.reset();
   stats_.live += block.size;
   stats_.peak_live = std::max(stats_.peak_live, stats_.live);
   ++stats_.allocations;
@@ -205,6 +206,7 @@ Ref<Block> Allocator::wrap(Address address, std::uint64_t bytes, std::shared_ptr
   block->address = address;
   block->size = bytes;
   block->wrapped = true;
+  block->sole_user.note_sharing();
   block->owner = std::move(owner);
   return block;
 }

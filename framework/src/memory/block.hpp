@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "memory/constant_ranges.hpp"
-#include "timeline/ticket.hpp"
+#include "memory/sole_user.hpp"
 
 namespace backplane::detail {
 
@@ -42,6 +42,7 @@ struct Block : boost::intrusive::set_base_hook<> {
   Timeline* home = nullptr;
   Ticket home_ticket = 0;       ///< The last use on `home`.
   Ticket inherited_ticket = 0;  ///< The last use on `home` by the block's earlier owners.
+  SoleUser sole_user;
   ConstantRanges constants;
   std::mutex others_mutex;            ///< Guards `others`. Nothing is called under it.
   std::vector<TimelinePoint> others;  ///< The last use on each other timeline.

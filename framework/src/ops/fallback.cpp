@@ -7,6 +7,7 @@
 #include "ops/run.hpp"
 #include "stream/graph.hpp"
 #include "stream/transfer.hpp"
+#include "stream/view_transfer.hpp"
 
 namespace backplane::detail {
 namespace {
@@ -14,15 +15,19 @@ namespace {
 /// The alignment of pinned host memory.
 constexpr std::uint32_t host_alignment = 64;
 
-/// How an operand lies in the host memory that the CPU gets it in.
+/// How an operand lies in the host memory that the CPU gets it in. It is packed if it has gaps that
+/// are not to be written back, or that would make up most of it. What repeats is there once.
 Layout staged_layout(const Layout& given, bool is_output) {
-  // An output's gaps may hold other data, which must not be written back.
-  return is_output && has_gaps(given) ? dense_like(given) : given;
+  Layout packed = dense_like(is_output ? given : distinct_elements(given));
+  if (is_output) return given.extent() == packed.extent() ? given : packed;
+  return given.extent() <= 2 * packed.extent() ? given : *broadcast_to(packed, given.shape);
 }
 
 void transfer_operand(StreamState& stream, CopyDirection direction, const Layout& given,
                       const Region& region, const Layout& staged_as, const Region& staged) {
-  if (given != staged_as) return copy_by_runs(stream, direction, given, region, staged);
+  if (given != staged_as)
+    return copy_view(stream, direction, distinct_elements(given), region, staged_as.strides,
+                     staged);
   const bool to_host = direction == CopyDirection::to_host;
   copy(stream, direction, to_host ? staged : region, to_host ? region : staged);
 }

@@ -1,10 +1,9 @@
 #include "ops/tensor_transfer.hpp"
 
-#include <cstring>
-
 #include "core/layouts.hpp"
 #include "ops/run.hpp"
 #include "stream/transfer.hpp"
+#include "stream/view_transfer.hpp"
 
 namespace backplane::detail {
 namespace {
@@ -46,13 +45,7 @@ class PackedTensor {
 
 void upload_tensor(StreamState& stream, const Layout& layout, const Region& dst, const void* src) {
   const PackedTensor packed(stream, layout, dst);
-  if (!packed.region) {
-    const std::uint64_t bytes = dense_like(layout).extent();
-    const Ref<Block> block = stream.memory().allocate_staging(bytes);
-    const Region staged{block.get(), 0, bytes};
-    std::memcpy(staged.host_pointer(), src, bytes);
-    return copy_by_runs(stream, CopyDirection::to_device, layout, dst, staged);
-  }
+  if (!packed.region) return upload_view(stream, layout, dst, src);
   upload(stream, *packed.region, src);
   packed.unpack();
 }
@@ -60,26 +53,24 @@ void upload_tensor(StreamState& stream, const Layout& layout, const Region& dst,
 void upload_tensor(StreamState& stream, const Layout& layout, const Region& dst,
                    const Region& src) {
   const PackedTensor packed(stream, layout, dst);
-  if (!packed.region) return copy_by_runs(stream, CopyDirection::to_device, layout, dst, src);
+  if (!packed.region)
+    return copy_view(stream, CopyDirection::to_device, layout, dst, dense_strides(layout.shape),
+                     src);
   copy(stream, CopyDirection::to_device, *packed.region, src);
   packed.unpack();
 }
 
 void download_tensor(StreamState& stream, void* dst, const Layout& layout, const Region& src) {
   const PackedTensor packed(stream, layout, src);
-  if (packed.region) return download(stream, dst, *packed.region);
-  std::vector<std::byte> span(src.bytes);
-  download(stream, span.data(), src);
-  auto* next = static_cast<std::byte*>(dst);
-  for_each_run(layout, [&](std::uint64_t offset, std::uint64_t bytes) {
-    std::memcpy(std::exchange(next, next + bytes), span.data() + offset, bytes);
-  });
+  if (!packed.region) return download_view(stream, dst, layout, src);
+  download(stream, dst, *packed.region);
 }
 
 void download_tensor(StreamState& stream, const Region& dst, const Layout& layout,
                      const Region& src) {
   const PackedTensor packed(stream, layout, src);
-  if (!packed.region) return copy_by_runs(stream, CopyDirection::to_host, layout, src, dst);
+  if (!packed.region)
+    return copy_view(stream, CopyDirection::to_host, layout, src, dense_strides(layout.shape), dst);
   copy(stream, CopyDirection::to_host, dst, *packed.region);
 }
 

@@ -14,7 +14,7 @@ class StreamState;
 /// A fence reports the failure of any work since the fence before it. So that a failure reaches the
 /// right stream, a stream owns a shared queue from its first command to its next fence. One that
 /// wants the queue asks the owner to record that fence, so a stream alone pays nothing. An owner
-/// never blocks: a marker goes ahead of each host task and wait.
+/// waits for nothing but the device: a marker goes ahead of each host task and wait.
 ///
 /// Ownership is number 2 in core/lock_order.hpp.
 class BackendQueue {

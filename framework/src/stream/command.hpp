@@ -69,7 +69,8 @@ struct Task {
   std::function<void()> body;
   /// False for the framework's own code, which may run on the thread that submits it.
   bool is_the_hosts = true;
-  Ref<Marker> after{};  ///< The end of the work before it. The stream sets it.
+  Ref<Marker> after{};      ///< The end of the work before it. The stream sets it.
+  bool uses_queue = false;  ///< It gives work to the backend's queue itself.
 };
 
 /// A wait for a marker of any stream. It is carried out even on a failed stream, since the reuse of

@@ -91,6 +91,7 @@ void Executor::run_task(Task& task) {
     task.after->timeline.wait_until_finished(*task.after);
     if (task.after->failure) return;
   }
+  if (task.uses_queue && queue_ != nullptr) own_queue();
   task.body();
 }
 
@@ -122,25 +123,13 @@ void Executor::record(Marker& marker) {
   if (queue_ != nullptr) own_queue();
   if (marker.timed) marker.time = std::chrono::steady_clock::now();
   if (queue_ == nullptr) return;
-  // Without a fence nobody could tell when the memory of earlier work is free, so it tries again.
   Failure failure;
-  for (int attempt = 0; attempt < 3 && !marker.has_fence; ++attempt) {
-    bool taken = false;
-    try {
-      marker.fence = marker.fences.take(marker.timed);
-      taken = true;
-      context_.fence_record(queue_->handle(), marker.fence);
-      marker.has_fence = true;
-    } catch (...) {
-      if (taken) context_.fence_destroy(marker.fence);
-      failure = current_failure();
-    }
+  if (const auto fence = marker.fences.record(queue_->handle(), marker.timed, failure)) {
+    marker.fence = *fence;
+    marker.has_fence = true;
   }
   if (std::exchange(owns_queue_, false)) queue_->release();
-  if (!marker.has_fence) {
-    context_.lose(failure->what());
-    context_.check_not_lost();
-  }
+  if (!marker.has_fence) context_.check_not_lost();
   if (failure) rethrow(failure);
 }
 

@@ -76,7 +76,9 @@ void Recording::add(Command&& command) {
     return add_reissued(
         command.regions, [shared, &stream = *stream_,
                           regions = std::vector(command.regions.begin(), command.regions.end())] {
-          stream.submit({Task{[shared] { shared->body(); }, shared->is_the_hosts}, regions});
+          stream.submit(
+              {Task{[shared] { shared->body(); }, shared->is_the_hosts, {}, shared->uses_queue},
+               regions});
         });
   }
   keep(command.regions);

@@ -60,6 +60,7 @@ void StreamState::admit(std::span<const Region> regions) {
     Block* block = region.block;
     if (block == nullptr) continue;
     check_writable(region);
+    block->sole_user.note_user(timeline_);
     if (block->home != &timeline_ && block->inherited_ticket != 0) [[unlikely]]
       wait_for_last_owner(*block);
   }
@@ -176,6 +177,9 @@ bp_queue StreamState::enter_native(std::span<const Region> regions) {
   context().check_not_lost();
   check_may_block();
   admit(regions);
+  for (const Region& region : regions) {
+    if (region.block != nullptr) region.block->sole_user.note_sharing();
+  }
   Lock lock = timeline_.lock();
   const std::uint64_t ahead = activity_.executed + pending_.size() + activity_.running;
   ++activity_.watchers;

@@ -51,6 +51,8 @@ class StreamState final : public Object, private Timeline::Owner {
   PluginContext& context() const { return resources_.context; }
   DeviceMemory& device_memory() const { return resources_.memory; }
   Timeline& timeline() { return timeline_; }
+  /// Null on a backend without queues.
+  bp_queue queue_handle() const { return executor_.queue_handle(); }
   StreamMemory& memory() { return memory_; }
   /// Null unless the device is observed.
   Observer* observer() const { return resources_.observer; }

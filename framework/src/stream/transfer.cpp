@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/layouts.hpp"
 #include "memory/buffer_state.hpp"
 
 namespace backplane::detail {
@@ -66,17 +65,6 @@ void copy(StreamState& stream, CopyDirection direction, Region dst, Region src) 
   src.use = Use::read;
   const std::array regions{dst, src};
   stream.submit({Copy{direction, dst.address(), src.address(), src.bytes}, regions});
-}
-
-void copy_by_runs(StreamState& stream, CopyDirection direction, const Layout& layout,
-                  const Region& view, const Region& packed) {
-  const bool to_host = direction == CopyDirection::to_host;
-  std::uint64_t done = 0;
-  for_each_run(layout, [&](std::uint64_t offset, std::uint64_t bytes) {
-    const Region there = view.part(offset, bytes);
-    const Region here = packed.part(std::exchange(done, done + bytes), bytes);
-    copy(stream, direction, to_host ? here : there, to_host ? there : here);
-  });
 }
 
 void fill(StreamState& stream, const Region& dst, std::uint8_t value) {

@@ -10,9 +10,6 @@ void check_host_memory_allowed(const StreamState& stream);
 
 /// Queues a copy of `src.bytes`. The host's side is in a host block.
 void copy(StreamState& stream, CopyDirection direction, Region dst, Region src);
-/// Queues copies between a view on the device and its elements packed in a host block.
-void copy_by_runs(StreamState& stream, CopyDirection direction, const Layout& layout,
-                  const Region& view, const Region& packed);
 void fill(StreamState& stream, const Region& dst, std::uint8_t value);
 /// Returns when `src` may be reused.
 void upload(StreamState& stream, const Region& dst, const void* src);

@@ -17,6 +17,22 @@ bp_fence FencePool::take(bool timed) {
   return fence;
 }
 
+std::optional<bp_fence> FencePool::record(bp_queue queue, bool timed, Failure& failure) {
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    std::optional<bp_fence> fence;
+    try {
+      fence = take(timed);
+      context_.fence_record(queue, *fence);
+      return fence;
+    } catch (const Error& error) {
+      if (fence) context_.fence_destroy(*fence);
+      failure = std::make_shared<const Error>(error.code(), error.what());
+    }
+  }
+  context_.lose(failure->what());
+  return std::nullopt;
+}
+
 void FencePool::give_back(bp_fence fence, bool timed) noexcept {
   std::unique_lock lock(mutex_);
   std::vector<bp_fence>& spare = spare_[timed ? 1 : 0];

@@ -44,6 +44,7 @@ class Timeline {
   static inline thread_local const Timeline* of_this_worker = nullptr;
 
   Owner& owner() const { return owner_; }
+  FencePool& fences() const { return fences_; }
   /// Such as "cuda:0 stream 1".
   const std::string& name() const { return name_; }
   Lock lock() { return Lock(mutex_); }
