@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -18,6 +19,9 @@ struct Operation {
 };
 
 /// The history of a block's bytes since it was allocated. `Order::mutex` guards it.
+///
+/// Bytes with one history share a `State`. Each page of the block lists its runs of such bytes, at
+/// four bytes a run, so that even a finely strided view costs little.
 class Shadow {
  public:
   struct State {
@@ -28,30 +32,18 @@ class Shadow {
     std::shared_ptr<const Operation> writer;
     std::vector<std::shared_ptr<const Operation>> readers;  ///< Each stream's last, since then.
   };
+  using RangeVisitor = std::function<void(std::uint64_t begin, std::uint64_t end)>;
+  using Change = std::function<void(State& state)>;
 
-  explicit Shadow(bool is_written) { states_[0].is_written = is_written; }
+  explicit Shadow(bool is_written);
 
-  /// Calls `visit(begin, end, state)` for each stretch of [begin, end) that has one state.
-  template <class Visit>
-  void look(std::uint64_t begin, std::uint64_t end, const Visit& visit) const {
-    for (auto at = std::prev(states_.upper_bound(begin)); begin < end;) {
-      const State& state = at->second;
-      const std::uint64_t stop = ++at == states_.end() ? end : std::min(at->first, end);
-      visit(begin, stop, state);
-      begin = stop;
-    }
-  }
-
-  /// Calls `change(state)` for the same stretches.
-  template <class Change>
+  /// Calls `visit(begin, end, state)` for each run of [begin, end) that has one state.
+  void look(std::uint64_t begin, std::uint64_t end,
+            const std::function<void(std::uint64_t, std::uint64_t, const State&)>& visit) const;
+  /// Changes the state of each range that `list_ranges` names. That is quickest in rising order.
+  void update(const std::function<void(const RangeVisitor&)>& list_ranges, const Change& change);
   void update(std::uint64_t begin, std::uint64_t end, const Change& change) {
-    const auto first = split(begin);
-    const auto last = split(end);
-    for (auto at = first; at != last; ++at) change(at->second);
-    for (auto at = first, stop = std::next(last); at != stop;) {
-      at = at != states_.begin() && std::prev(at)->second == at->second ? states_.erase(at)
-                                                                        : std::next(at);
-    }
+    update([&](const RangeVisitor& add) { add(begin, end); }, change);
   }
 
   /// How many operations of each stream have written to the block.
@@ -60,14 +52,27 @@ class Shadow {
   std::weak_ptr<void> pin;
 
  private:
-  using States = std::map<std::uint64_t, State>;
+  using SharedState = std::shared_ptr<const State>;
+  static constexpr std::uint64_t page_bytes = 16 << 10;
 
-  States::iterator split(std::uint64_t offset) {
-    const auto after = states_.upper_bound(offset);
-    return states_.try_emplace(after, offset, std::prev(after)->second);
+  struct Page {
+    struct Run {
+      std::uint16_t start;  ///< In the page. It lasts until the next run's.
+      std::uint16_t state;  ///< In `states`.
+    };
+    std::vector<SharedState> states;
+    std::vector<Run> runs;
+  };
+  using Ranges = std::vector<std::pair<std::uint64_t, std::uint64_t>>;
+
+  const Page& page(std::uint64_t index) const {
+    return index < pages_.size() ? *pages_[index] : *untouched_;
   }
+  static Page changed(const Page& page, const Ranges& ranges,
+                      const std::function<const SharedState&(const SharedState&)>& successor);
 
-  States states_;  ///< By where each starts. The last has no end.
+  std::shared_ptr<const Page> untouched_;
+  std::vector<std::shared_ptr<const Page>> pages_;  ///< Equal neighbours are often one object.
 };
 
 }  // namespace backplane::detail

@@ -111,17 +111,16 @@ void note_call(Order& order, StreamState& stream, const HostCall& call) {
     if (operand.layout.count() == 0) continue;
     Shadow& shadow = *shadow_of(*operand.region.block, stream);
     if (operand.region.use != Use::read) ++shadow.writes[&stream];
-    for_each_range(operand, [&](std::uint64_t begin, std::uint64_t end) {
-      shadow.update(begin, end, [&](Shadow::State& state) {
-        if (operand.region.use != Use::read) {
-          state = {true, state.is_guard, operation, {}};
-        } else if (state.writer != operation) {
-          std::erase_if(state.readers,
-                        [&](const auto& reader) { return reader->stream == &stream; });
-          state.readers.push_back(operation);
-        }
-      });
-    });
+    shadow.update([&](const Shadow::RangeVisitor& add) { for_each_range(operand, add); },
+                  [&](Shadow::State& state) {
+                    if (operand.region.use != Use::read) {
+                      state = {true, state.is_guard, operation, {}};
+                    } else if (state.writer != operation) {
+                      std::erase_if(state.readers,
+                                    [&](const auto& reader) { return reader->stream == &stream; });
+                      state.readers.push_back(operation);
+                    }
+                  });
   }
 }
 
