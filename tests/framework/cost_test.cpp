@@ -200,6 +200,49 @@ TEST_P(Cost, WeightsThatABatchSharesAreCopiedOnceAtMost) {
   }
 }
 
+TEST_P(Cost, AGraphTakesLittleMoreMemoryThanItsWorkRunEagerly) {
+  for (const bool is_cpu : {true, false}) {
+    // Convolutions have hidden scratch memory, and the host's own temporaries keep growing.
+    const auto peak_of = [&](bool is_recorded) {
+      const Device device = is_cpu ? open("cpu") : open_toy();
+      const Stream stream = device.stream();
+      const Tensor image = upload(stream, std::vector<float>(16 * 1024, 1), {1, 16, 32, 32});
+      const Tensor w = upload(stream, std::vector<float>(256, 0.0625), {16, 16, 1, 1});
+      const Tensor total = upload(stream, {0});
+      const auto work = [&] {
+        Tensor x = image;
+        for (std::int64_t layer = 1; layer <= 10 * scale; ++layer) {
+          const Tensor y = stream.empty(x.shape());
+          ops::conv2d(stream, y, x, w);
+          x = y;
+          const Tensor wide = stream.empty({layer, 1024});
+          ops::copy(stream, wide, x.reshape({16, 1024}).slice(0, 0, 1));
+          ops::add(stream, total, total,
+                   wide.slice(0, layer - 1, layer).reshape({-1}).slice(0, 0, 1));
+        }
+      };
+      const Graph graph = is_recorded ? stream.record_graph(work) : Graph();
+      for (int round = 0; round < 2; ++round) is_recorded ? graph.replay() : work();
+      EXPECT_THAT(stream.download<float>(total), ElementsAre(20 * scale));
+      return static_cast<double>(device.memory_stats().peak_live);
+    };
+    EXPECT_LE(peak_of(true), 1.2 * peak_of(false)) << is_cpu;
+  }
+}
+
+TEST_P(Cost, TheValidatorsMemoryIsASmallMultipleOfAStridedTensors) {
+  if (is_sanitized) GTEST_SKIP() << "a sanitizer has a heap of its own";
+  const Stream stream = Registry(Config::parse("validate = true")).open("cpu").stream();
+  const Tensor triples = stream.empty({100'000 * scale, 3});
+  const std::uint64_t before = heap_bytes();
+  ops::fill(stream, triples.slice(1, 0, 1), 1);
+  ops::neg(stream, triples.slice(1, 2, 3), triples.slice(1, 0, 1));
+  EXPECT_LE(heap_bytes(), before + 2 * triples.memory().size());
+  EXPECT_ERROR(ops::neg(stream, triples, triples), validation, "never written", "[4, 8)");
+  ops::fill(stream, triples.slice(0, 0, 99'999).slice(1, 1, 2), 1);
+  EXPECT_ERROR(ops::neg(stream, triples, triples), validation, "[1199992, 1199996)");
+}
+
 TEST_P(Cost, AnArenaWithoutAHandleGivesItsSpareMemoryBack) {
   const Device device = open({.backend = "cpu", .memory_limit = 16 << 20});
   const Arena::Mark mark = device.arena("kept").mark();

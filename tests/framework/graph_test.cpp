@@ -1,4 +1,6 @@
 /// What the conformance suite cannot see of graphs and constants.
+#include <random>
+
 #include "toys.hpp"
 
 namespace backplane::test {
@@ -67,6 +69,88 @@ TEST(Graph, CountsEachReplayedFallbackAndOutlivesEveryOtherHandle) {
   EXPECT_EQ(toy_counts().contexts, 1);
   graph.replay();
   graph = {};
+}
+
+TEST(Graph, OnlyWhatNothingElseKnowsOfSharesMemory) {
+  for (const Device& device : {open("cpu"), open_toy(), open_toy("backend.toy.splits = true")}) {
+    const Stream stream = device.stream();
+    const Tensor total = upload(stream, {0});
+    const auto add_a_temporary = [&] {
+      const Tensor one = stream.empty({1});
+      ops::fill(stream, one, 1);
+      ops::add(stream, total, total, one);
+    };
+    Tensor input, output, unused;
+    const Graph graph = stream.record_graph([&] {
+      add_a_temporary();
+      input = stream.empty({1});  // The host fills it between replays.
+      ops::add(stream, total, total, input);
+      add_a_temporary();
+      {
+        const Tensor weight = stream.empty({1});  // Another stream fills it now.
+        device.stream(1).upload(weight, std::vector<float>{100});
+        device.stream(1).synchronize();
+        ops::add(stream, total, total, weight);
+      }
+      output = stream.empty({1});
+      ops::copy(stream, output, total);
+      unused = stream.empty({1});
+      add_a_temporary();
+    });
+    stream.upload(input, std::vector<float>{10});
+    stream.upload(unused, std::vector<float>{7});
+    graph.replay();
+    graph.replay();
+    EXPECT_THAT(stream.download<float>(output), ElementsAre(225));
+    EXPECT_THAT(stream.download<float>(total), ElementsAre(226));
+    EXPECT_THAT(stream.download<float>(unused), ElementsAre(7));
+    EXPECT_THAT(input.buffer().streams(), ElementsAre(stream));
+    const Tensor fixed = stream.constant(output);
+    EXPECT_ERROR(graph.replay(), invalid_argument, "marked as constant");
+  }
+}
+
+TEST(Graph, TemporariesWithRandomLifetimesKeepTheirValues) {
+  for (const Device& device : {open("cpu"), open_toy()}) {
+    const Stream stream = device.stream();
+    const Tensor total = upload(stream, {0});
+    std::mt19937 random(1);
+    float expected = 0;
+    const Graph graph = stream.record_graph([&] {
+      std::vector<Tensor> live(12);
+      for (int step = 0; step < 400; ++step) {
+        Tensor& slot = live[random() % live.size()];
+        if (slot) {
+          const Tensor sum = stream.empty({1});
+          ops::sum(stream, sum, slot);
+          ops::add(stream, total, total, sum);
+          expected += static_cast<float>(slot.count() * (slot.count() % 7));
+        }
+        slot = stream.empty({static_cast<std::int64_t>(1 + random() % 900)});
+        ops::fill(stream, slot, slot.count() % 7);
+      }
+    });
+    run_on_threads(2, [&](int) { graph.replay(); });
+    EXPECT_THAT(stream.download<float>(total), ElementsAre(2 * expected));
+  }
+}
+
+TEST(Graph, AHostsOwnCodeGetsTheRealAddressesOfTemporaries) {
+  const Stream stream = open({.backend = "cpu", .memory_limit = 1 << 20}).stream();
+  const Tensor total = upload(stream, {0});
+  Tensor kept;
+  const Graph graph = stream.record_graph([&] {
+    const Tensor three = stream.empty({1});
+    stream.parallel_for(1, {writes(three)},
+                        [](auto at, auto, auto) { *static_cast<float*>(at[0]) = 3; });
+    kept = stream.empty({1});
+    stream.copy(kept.memory(), three.memory());
+    ops::add(stream, total, total, kept);
+    EXPECT_ERROR(stream.empty({1 << 20}), out_of_memory, "memory_limit");
+  });
+  graph.replay();
+  EXPECT_THAT(stream.download<float>(total), ElementsAre(3));
+  EXPECT_EQ(*static_cast<float*>(stream.address(kept, Use::read)), 3);
 }
 
 /// Captures by noting its memsets, and can be told to fail at a step of that.

@@ -32,6 +32,7 @@ std::vector<Stream> Buffer::streams() const {
   std::vector<Stream> streams;
   detail::Block* block = state_of(*this).block.get();
   if (block == nullptr) return streams;
+  if (detail::Block* backing = block->backing) block = backing;
   const auto add = [&](const detail::Timeline* timeline) {
     if (timeline != nullptr)
       streams.push_back(detail::Access::handle<Stream>(detail::StreamState::of(*timeline)));

@@ -408,7 +408,7 @@ void* Stream::address(const Tensor& tensor, Use use) const {
     stream.observer()->host_takes_address(stream, {tensor, use, "its address"});
   const Region region = region_of(tensor, use);
   stream.enter_native({&region, 1});
-  return region.host_pointer();
+  return region.resolved().host_pointer();
 }
 
 bp_queue Stream::native_queue() const { return state_of(*this).enter_native({}); }

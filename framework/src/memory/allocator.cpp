@@ -1,6 +1,7 @@
 #include "memory/allocator.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <thread>
 
 #include "core/text.hpp"
@@ -197,6 +198,27 @@ Block* Allocator::hand_out(Block& block, std::uint64_t size, Timeline* home) {
   ++stats_.allocations;
   tell_observer();
   return &block;
+}
+
+Ref<Block> Allocator::placeholder(std::uint64_t bytes, Timeline& home) {
+  // Made-up addresses lie above any real pointer, and apart, so that overlaps are told as usual.
+  constexpr std::uint64_t first_address = std::uint64_t{1} << 63;
+  constexpr std::uint64_t largest = std::uint64_t{1} << 40;
+  static std::atomic<std::uint64_t> next_offset{0};
+  const std::uint64_t size = (bytes + source_.alignment - 1) & ~(source_.alignment - 1);
+  for (const std::uint64_t most :
+       {source_.max_allocation, source_.total, source_.limit.value_or(0), largest}) {
+    if (most != 0 && std::max(bytes, size) > most)
+      return allocate(bytes, &home);  // It says why not.
+  }
+  auto* block = new Block;
+  block->allocator = this;
+  block->is_placeholder = true;
+  block->size = size;
+  block->home = &home;
+  const std::uint64_t offset = next_offset.fetch_add((size + 4095) / 4096 * 4096) % largest_request;
+  block->address.memory = std::bit_cast<void*>(first_address + offset);
+  return block;
 }
 
 Ref<Block> Allocator::wrap(Address address, std::uint64_t bytes, std::shared_ptr<void> owner) {

@@ -43,6 +43,8 @@ class Allocator {
 
   /// `bytes` is not 0. Work on `home` may still use the block; with no `home`, no work does.
   Ref<Block> allocate(std::uint64_t bytes, Timeline* home);
+  /// The same, but it takes no memory until it is placed.
+  Ref<Block> placeholder(std::uint64_t bytes, Timeline& home);
   /// A block for memory that the host owns.
   Ref<Block> wrap(Address address, std::uint64_t bytes, std::shared_ptr<void> owner);
   void take_back(Block& block) noexcept;

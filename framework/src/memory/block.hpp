@@ -29,11 +29,17 @@ struct Block : boost::intrusive::set_base_hook<> {
   void note_other_use(Timeline* timeline, Ticket ticket);
   bool is_used_by_other(const Timeline* timeline);
 
+  /// Of a placeholder: gives the block that holds its bytes, and allocates that if there is none.
+  Block& place();
+  /// Gives a placeholder a part of `slab`. Nothing else can reach the placeholder.
+  void place_in(Block& slab, std::uint64_t offset);
+
   Allocator* allocator = nullptr;
   Address address{};
   std::uint64_t size = 0;
   std::atomic<std::uint32_t> references{0};
   bool small = false;           ///< It is cut from an allocation that is kept for small requests.
+  bool is_placeholder = false;  ///< Its address is made up; see `GraphMemory`.
   bool wrapped = false;         ///< It is the host's own memory,
   std::shared_ptr<void> owner;  ///< which this keeps alive.
 
@@ -54,6 +60,10 @@ struct Block : boost::intrusive::set_base_hook<> {
   /// In a `WaitList`, its link and the work that it waits for.
   boost::intrusive::set_member_hook<> wait_link;
   TimelinePoint awaited;
+
+  /// Where a placeholder's bytes lie, once it has any. It holds a reference to that block.
+  std::atomic<Block*> backing{nullptr};
+  std::uint64_t backing_offset = 0;
 
   std::shared_ptr<void> observed;  ///< The observer's record of it, until it is freed.
 };

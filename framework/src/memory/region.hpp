@@ -26,6 +26,12 @@ struct Region {
   Region part(std::uint64_t start, std::uint64_t length) const {
     return {length == 0 ? nullptr : block, offset + start, length, use};
   }
+  /// The same bytes in real memory. A placeholder that has none yet gets it now.
+  Region resolved() const {
+    if (block == nullptr || !block->is_placeholder) return *this;
+    Block& backing = block->place();
+    return {&backing, block->backing_offset + offset, bytes, use};
+  }
   Region used_for(Use other) const { return {block, offset, bytes, other}; }
 };
 

@@ -95,6 +95,24 @@ static_assert(std::is_same_v<std::variant_alternative_t<5, Action>, Task>);
 /// Gives a copy, a fill, a launch or other work to the backend.
 void call_backend(DeviceContext& context, bp_queue queue, const Action& action);
 
+/// Calls `visit` with each address in the action, which it may change.
+template <class Visit>
+void for_each_address(Action& action, const Visit& visit) {
+  std::visit(
+      [&]<class Kind>(Kind& given) {
+        if constexpr (requires { given.dst; }) visit(given.dst);
+        if constexpr (requires { given.src; }) visit(given.src);
+        if constexpr (std::is_same_v<Kind, Launch>) {
+          for (Address& address : given.outputs) visit(address);
+          for (Address& address : given.inputs) visit(address);
+          visit(given.scratch);
+        } else if constexpr (std::is_same_v<Kind, Ref<Work>>) {
+          for (Address& address : given->addresses) visit(address);
+        }
+      },
+      action);
+}
+
 struct Command {
   Action action;
   /// The memory that it uses, all of the stream's device. The caller keeps it alive until it has

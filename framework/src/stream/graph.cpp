@@ -64,9 +64,7 @@ Recording::~Recording() = default;
 void Recording::keep(std::span<const Region> regions) {
   ThreadMode::note_submission();
   for (const Region& region : regions) check_writable(region);
-  for (const Region& region : regions) {
-    if (region.block != nullptr) blocks_.emplace_back(region.block);
-  }
+  memory_.add_step(regions);
 }
 
 void Recording::add(Command&& command) {
@@ -95,18 +93,19 @@ void Recording::add_reissued(std::span<const Region> regions, std::function<void
 }
 
 void Recording::finish() {
-  const auto remove_repeats = [](auto& list, const auto& key) {
-    std::sort(list.begin(), list.end(), [&](auto& a, auto& b) { return key(a) < key(b); });
-    list.erase(
-        std::unique(list.begin(), list.end(), [&](auto& a, auto& b) { return key(a) == key(b); }),
-        list.end());
+  memory_.place(*stream_);
+  const auto key = [](const Region& region) {
+    return std::tuple(region.block, region.offset, region.bytes, region.use);
   };
-  remove_repeats(blocks_, [](const Ref<Block>& block) { return block.get(); });
   for (Step& step : steps_) {
+    if (!step.run) continue;
+    for (Action& action : step.run->actions)
+      for_each_address(action, [&](Address& address) { address = memory_.resolve(address); });
     std::erase_if(step.regions, [](const Region& region) { return region.block == nullptr; });
-    remove_repeats(step.regions, [](const Region& region) {
-      return std::tuple(region.block, region.offset, region.bytes, region.use);
-    });
+    for (Region& region : step.regions) region = memory_.for_replay(region);
+    std::ranges::sort(step.regions, {}, key);
+    step.regions.erase(std::ranges::unique(step.regions, {}, key).begin(), step.regions.end());
+    step.regions.shrink_to_fit();
   }
 }
 
@@ -126,6 +125,8 @@ void Recording::replay() {
 }
 
 void Recording::issue_steps() {
+  std::unique_lock lock(replay_mutex_, std::defer_lock);
+  if (steps_.size() > 1 && memory_.has_temporaries()) lock.lock();
   for (const Step& step : steps_) {
     if (step.run) {
       stream_->submit_unrecorded({Ref<Work>(step.run), step.regions});

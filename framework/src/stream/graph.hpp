@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "stream/stream_state.hpp"
+#include "stream/graph_memory.hpp"
 
 namespace backplane::detail {
 
@@ -18,7 +18,7 @@ class Recording final : public Object {
   void keep(Ref<Object> object) { kept_.push_back(std::move(object)); }
   /// Tells the observer of the call at each replay.
   void announce_at_replay(HostCall call) { calls_.push_back(std::move(call)); }
-  /// Nothing more is added.
+  /// Nothing more is added. It allocates the memory of the graph's buffers.
   void finish();
   void replay();
 
@@ -39,10 +39,13 @@ class Recording final : public Object {
 
   const Ref<StreamState> stream_;
   std::vector<Ref<Object>> kept_;
-  std::vector<Ref<Block>> blocks_;
+  GraphMemory memory_;
   std::vector<HostCall> calls_;
   std::vector<Step> steps_;
   int depth_ = 1;  ///< The levels of graphs in it, itself included.
+  /// Keeps the replays of two threads from interleaving, if they share temporaries. Number 0 in
+  /// core/lock_order.hpp.
+  std::mutex replay_mutex_;
 };
 
 }  // namespace backplane::detail

@@ -11,6 +11,10 @@ std::byte* pointer_to(const Address& address) {
   return static_cast<std::byte*>(address.memory) + address.offset;
 }
 
+bool is_placeholder(const Region& region) {
+  return region.block != nullptr && region.block->is_placeholder;
+}
+
 class FunctionLaunch final : public Work {
  public:
   FunctionLaunch(PluginContext& context, LoadedFunction function, const Grid& grid,
@@ -32,7 +36,11 @@ class FunctionLaunch final : public Work {
     std::copy(grid.threads.begin(), grid.threads.end(), call_.threads);
   }
 
-  void check() const {
+  /// A backend may look at the addresses, so `stand_in` takes the place of a made-up one.
+  void check(std::span<const Region> regions, const Region& stand_in) {
+    for (std::size_t i = 0; i < regions.size(); ++i) {
+      if (is_placeholder(regions[i])) raw_[i].address = stand_in.address();
+    }
     try {
       context_.function_check(function_.function, call_);
     } catch (const Error& error) {
@@ -110,7 +118,10 @@ Ref<Work> function_launch(StreamState& stream, LoadedFunction function, const Gr
                           const std::vector<Argument>& arguments, std::span<const Region> regions) {
   const Ref<FunctionLaunch> launch =
       new FunctionLaunch(stream.context(), std::move(function), grid, arguments, regions);
-  launch->check();
+  const Ref<Block> stand_in = std::ranges::any_of(regions, is_placeholder)
+                                  ? stream.device_memory().device().allocate(1, &stream.timeline())
+                                  : nullptr;
+  launch->check(regions, {stand_in.get()});
   return launch;
 }
 

@@ -49,21 +49,44 @@ void StreamState::submit(Command&& command) {
 
 void StreamState::submit_unrecorded(Command&& command) {
   context().check_not_lost();
-  admit(command.regions);
+  if (admit(command.regions)) [[unlikely]]
+    return submit_resolved(std::move(command));
   if (observer() != nullptr) [[unlikely]]
     return observer()->enter(*this, std::move(command));
   enter(std::move(command));
 }
 
-void StreamState::admit(std::span<const Region> regions) {
+/// Submits the command with real memory in place of its placeholders.
+[[gnu::noinline]] void StreamState::submit_resolved(Command&& command) {
+  std::vector<Region> regions;
+  regions.reserve(command.regions.size());
+  for (const Region& region : command.regions) regions.push_back(region.resolved());
+  for_each_address(command.action, [&](Address& address) {
+    for (const Region& region : command.regions) {
+      if (region.block != nullptr && region.block->is_placeholder &&
+          address.memory == region.block->address.memory)
+        address = Region{region.block, address.offset}.resolved().address();
+    }
+  });
+  command.regions = regions;
+  submit_unrecorded(std::move(command));
+}
+
+bool StreamState::admit(std::span<const Region> regions) {
+  bool has_placeholder = false;
   for (const Region& region : regions) {
     Block* block = region.block;
     if (block == nullptr) continue;
     check_writable(region);
+    if (block->is_placeholder) [[unlikely]] {
+      has_placeholder = true;
+      block = &block->place();
+    }
     block->sole_user.note_user(timeline_);
     if (block->home != &timeline_ && block->inherited_ticket != 0) [[unlikely]]
       wait_for_last_owner(*block);
   }
+  return has_placeholder;
 }
 
 [[gnu::noinline]] void StreamState::wait_for_last_owner(Block& block) {
@@ -151,8 +174,7 @@ void StreamState::enter(Command&& command) {
 
 bool StreamState::run_now(Command&& command) {
   context().check_not_lost();
-  if (has_queue_ || observer() != nullptr) return false;
-  admit(command.regions);
+  if (has_queue_ || observer() != nullptr || admit(command.regions)) return false;
   Lock lock = lock_to_submit();
   if (!can_run_here(command.action)) return false;
   const std::uint64_t thread = thread_serial();
@@ -178,7 +200,7 @@ bp_queue StreamState::enter_native(std::span<const Region> regions) {
   check_may_block();
   admit(regions);
   for (const Region& region : regions) {
-    if (region.block != nullptr) region.block->sole_user.note_sharing();
+    if (region.block != nullptr) region.resolved().block->sole_user.note_sharing();
   }
   Lock lock = timeline_.lock();
   const std::uint64_t ahead = activity_.executed + pending_.size() + activity_.running;
@@ -193,7 +215,7 @@ bp_queue StreamState::enter_native(std::span<const Region> regions) {
   }
   timeline_.note_native_work();
   for (const Region& region : regions) {
-    if (region.block != nullptr) region.block->note_use(&timeline_, until_freed);
+    if (region.block != nullptr) region.resolved().block->note_use(&timeline_, until_freed);
   }
   return executor_.queue_handle();
 }

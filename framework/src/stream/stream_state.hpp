@@ -63,8 +63,12 @@ class StreamState final : public Object, private Timeline::Owner {
 
   // ---- Submitting (stream_state.cpp) ----
 
-  /// Device memory for work on this stream. `bytes` is not 0.
+  /// Device memory for work on this stream. `bytes` is not 0. While the stream is recorded it is a
+  /// placeholder, unless an observer wants each buffer to have bytes of its own.
   Ref<Block> allocate(std::uint64_t bytes) {
+    if (!ThreadMode::is_plain() && ThreadMode::is_recording(*this) &&
+        device_memory().guard_bytes() == 0) [[unlikely]]
+      return device_memory().device().placeholder(bytes, timeline_);
     return device_memory().device().allocate(bytes, &timeline_);
   }
   /// Adds the command to a graph instead, if this thread is recording one here.
@@ -75,8 +79,9 @@ class StreamState final : public Object, private Timeline::Owner {
   /// Submits the command only if it will have run when this returns.
   bool run_now(Command&& command);
   /// Refuses a write to a constant, and waits for the work of earlier owners: a block may have been
-  /// reused while work on its home stream still used it. `submit` sees to both.
-  void admit(std::span<const Region> regions);
+  /// reused while work on its home stream still used it. `submit` sees to both. Tells whether
+  /// a region lies in a placeholder.
+  bool admit(std::span<const Region> regions);
 
   /// A marker at the end of the work so far.
   Ref<Marker> mark(bool timed = false);
@@ -136,6 +141,7 @@ class StreamState final : public Object, private Timeline::Owner {
   };
 
   Lock lock_to_submit();
+  void submit_resolved(Command&& command);
   void wait_for_last_owner(Block& block);
   void wait_for_room(Lock& lock);
   Ticket issue(std::span<const Region> regions, std::uint64_t thread);

@@ -29,6 +29,12 @@ void ThreadMode::note_submission_here() {
     mode->has_submitted_ = true;
 }
 
+bool ThreadMode::is_recording(const StreamState& stream) {
+  const ThreadMode* mode = innermost_mode;
+  while (mode != nullptr && mode->stream_ != &stream) mode = mode->outer_;
+  return mode != nullptr;
+}
+
 Recording* ThreadMode::recording(const StreamState& stream) {
   for (const ThreadMode* mode = innermost_mode; mode != nullptr; mode = mode->outer_) {
     if (mode->kind_ == parallel_for) refuse("the body of a parallel_for cannot queue work or wait");

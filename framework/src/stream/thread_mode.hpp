@@ -26,6 +26,8 @@ class ThreadMode {
   static bool is_plain() { return alive.load(std::memory_order_relaxed) == 0; }
   /// Null if the thread is not recording that stream. Throws in a parallel-for.
   static Recording* recording(const StreamState& stream);
+  /// The same question, which a parallel-for may ask too.
+  static bool is_recording(const StreamState& stream);
   static void note_submission() {
     if (!is_plain()) note_submission_here();
   }

@@ -25,8 +25,8 @@ void copy_by_peer(StreamState& issuer, StreamState& dst_stream, const Region& ds
   const Region& other_region = pushes ? dst : src;
   other.admit({&other_region, 1});
   issuer.wait_for(other.mark(), !pushes);
-  issuer.submit({PeerCopy{&dst_stream.context(), &src_stream.context(), dst.address(),
-                          src.address(), src.bytes},
+  issuer.submit({PeerCopy{&dst_stream.context(), &src_stream.context(), dst.resolved().address(),
+                          src.resolved().address(), src.bytes},
                  {&own_region, 1}});
   other.wait_for(issuer.mark(), pushes, {&other_region, 1});
 }

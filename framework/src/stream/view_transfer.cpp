@@ -147,7 +147,7 @@ void submit_writes(StreamState& stream, const Batch& batch, const Region& view,
   Batch merged = batch;
   merged.staged = regions[2].host_pointer();
   Task task{[&stream, view, kept = Ref<Block>(view.block), batch, merged] {
-              write_around_gaps(stream, view, batch, merged);
+              write_around_gaps(stream, view.resolved(), batch, merged);
             },
             false};
   task.uses_queue = true;
@@ -156,7 +156,9 @@ void submit_writes(StreamState& stream, const Batch& batch, const Region& view,
 
 ViewWindows windows_to_write(StreamState& stream, const Layout& view, const Region& region,
                              const Dims& host_strides) {
-  const bool may_claim = region.block->sole_user.may_be(stream.timeline());
+  const Block* backing = region.block->backing;
+  const bool may_claim =
+      (backing != nullptr ? backing : region.block)->sole_user.may_be(stream.timeline());
   return {view, host_strides, may_claim ? max_window_gap : 0, max_batch_bytes};
 }
 
