@@ -18,7 +18,7 @@ Matrix<const float> transposed(Matrix<float> matrix) {
   return {matrix.data, matrix.column_stride, matrix.row_stride};
 }
 
-/// A matrix of totals in f64, to which products are added in short stretches of their sums. In f32
+/// A matrix of totals in f64, to which products are added in short chunks of their sums. In f32
 /// the totals would lose digits, since there may be millions of terms.
 struct Sums {
   Sums(std::int64_t rows, std::int64_t columns) : totals(rows * columns), part(totals.size()) {}
@@ -26,10 +26,10 @@ struct Sums {
   /// Adds `a` times `b` to the m by n totals from `start` on, whose rows are `stride` apart.
   void add(std::int64_t start, std::int64_t stride, Matrix<const float> a, Matrix<const float> b,
            std::int64_t m, std::int64_t n, std::int64_t depth) {
-    constexpr std::int64_t stretch = 512;
-    for (std::int64_t k = 0; k < depth; k += stretch) {
+    constexpr std::int64_t chunk = 512;
+    for (std::int64_t k = 0; k < depth; k += chunk) {
       simd().f32.multiply({part.data(), n, 1}, a.from(0, k), b.from(k, 0), m, n,
-                          std::min(stretch, depth - k), 1, 0);
+                          std::min(chunk, depth - k), 1, 0);
       for (std::int64_t i = 0; i < m; ++i) {
         for (std::int64_t j = 0; j < n; ++j) totals[start + i * stride + j] += part[i * n + j];
       }

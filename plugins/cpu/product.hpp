@@ -56,7 +56,7 @@ class LibraryProduct {
 };
 
 /// A product with very long sums. In f32 they would lose digits, and at last stop growing. So short
-/// stretches of them are computed in `T`, and those are added up in f64.
+/// chunks of them are computed in `T`, and those are added up in f64.
 template <class T>
 class DeepProduct {
  public:

@@ -23,10 +23,10 @@ HWY_INLINE T fold_with(const T* values, std::int64_t count) {
     auto nans = hn::IsNaN(even);
     // Zen 3's memory delivers two runs at once faster than one, and Zen 4's, with AVX-512, slower.
     const bool is_one_run = lanes * sizeof(T) >= 64;
-    const std::int64_t turns = count / (4 * lanes);
-    const std::int64_t apart = is_one_run ? 2 * lanes : turns * 2 * lanes;
+    const std::int64_t rounds = count / (4 * lanes);
+    const std::int64_t apart = is_one_run ? 2 * lanes : rounds * 2 * lanes;
     const std::int64_t step = is_one_run ? 4 * lanes : 2 * lanes;
-    for (const T* at = values; at != values + turns * step; at += step, i += 4 * lanes) {
+    for (const T* at = values; at != values + rounds * step; at += step, i += 4 * lanes) {
       const auto a = hn::LoadU(d, at);
       const auto b = hn::LoadU(d, at + lanes);
       const auto c = hn::LoadU(d, at + apart);

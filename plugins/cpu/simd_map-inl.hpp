@@ -29,7 +29,7 @@ HWY_INLINE V rectify(D d, V x) {
 
 // Highway's own functions are right only inside their ranges, so the edges are fixed here.
 
-/// exp(r) - 1 for r = x - n log 2, by its Taylor series up to r^7. `n` is the whole number that
+/// exp(r) - 1 for r = x - n log 2, by its Taylor series up to r^7. `n` is the integer that
 /// makes r least.
 template <class D, class V>
 HWY_INLINE V exponential_less_one(D d, V x, V n) {

@@ -18,7 +18,7 @@ std::vector<Dims> odd_shapes() { return {{}, {1}, {67}, {0}, {3, 0, 2}, {2, 1, 3
 /// Values that any dtype holds.
 Array sample(Bench& bench, DType dtype, const Dims& shape) {
   if (is_floating(dtype)) return bench.random(dtype, shape, -100, 100);
-  return bench.whole(dtype, shape, 0, dtype == DType::boolean ? 1 : 127);
+  return bench.integers(dtype, shape, 0, dtype == DType::boolean ? 1 : 127);
 }
 
 void check_fill(Bench& bench, ops::Scalar value, const Array& expected, Form form = Form::dense) {
@@ -157,7 +157,7 @@ void gather_takes_indices(Bench& bench, DType index_dtype) {
     check_gather(bench, bench.random(DType::f32, {5, 3, 4}), some_rows(index_dtype), forms);
   }
   check_gather(bench, bench.random(DType::f32, {300, 67}),
-               bench.whole(index_dtype, {1001}, -300, 299));
+               bench.integers(index_dtype, {1001}, -300, 299));
 }
 
 void gather_fails_out_of_range(Bench& bench, DType index_dtype) {
@@ -251,13 +251,13 @@ void draws_follow_call_order(Bench& bench) {
   const Tensor first = bench.output(DType::f32, {9});
   const Tensor second = bench.output(DType::f32, {9});
   bench.stream.synchronize();
-  const Stream held = bench.device.stream(1);
-  Gate gate(held);
-  ops::random_uniform(held, first);
+  const Stream gated = bench.device.stream(1);
+  Gate gate(gated);
+  ops::random_uniform(gated, first);
   ops::random_uniform(bench.stream, second);
   bench.device.set_seed(1);
   gate.open();
-  held.synchronize();
+  gated.synchronize();
   reference::Generator generator(seed);
   bench.expect("random_uniform, called first", first, generator.uniform(DType::f32, {9}));
   bench.expect("random_uniform, called second", second, generator.uniform(DType::f32, {9}));

@@ -179,13 +179,13 @@ void slices_and_streams_share_a_constant(Bench& bench) {
   std::vector<Tensor> outs(4);
   for (Tensor& out : outs) out = bench.output(DType::f32, {4, 40});
   bench.stream.synchronize();
-  const Stream held = bench.device.stream(1);
-  Gate gate(held);
+  const Stream gated = bench.device.stream(1);
+  Gate gate(gated);
   for (int i = 0; i < 4; ++i)
-    ops::matmul(i < 2 ? held : bench.stream, outs[i], x,
+    ops::matmul(i < 2 ? gated : bench.stream, outs[i], x,
                 w.slice(0, i % 2, i % 2 + 1).reshape({40, 40}));
   for (int i = 4; i-- > 0;) {
-    if (i == 1) gate.open(), held.synchronize();
+    if (i == 1) gate.open(), gated.synchronize();
     bench.expect("matmul by layer " + std::to_string(i % 2) + " of a constant", outs[i],
                  array_of(DType::f32, {4, 40}, {40.0 * (1 + i % 2)}));
   }

@@ -134,7 +134,7 @@ Array Bench::random(DType dtype, const Dims& shape, double low, double high) {
   return out;
 }
 
-Array Bench::whole(DType dtype, const Dims& shape, int low, int high) {
+Array Bench::integers(DType dtype, const Dims& shape, int low, int high) {
   Array out(dtype, shape);
   for (double& value : out.values) {
     value = round_to(dtype, low + static_cast<int>(next_random(state_) >> 33) % (high - low + 1));

@@ -55,8 +55,8 @@ class Bench {
 
   /// Values from [low, high), rounded to the dtype. A case draws the same ones on every run.
   Array random(DType dtype, const Dims& shape, double low = -1, double high = 1);
-  /// Whole numbers from [low, high], which give ties, and sums without rounding.
-  Array whole(DType dtype, const Dims& shape, int low, int high);
+  /// Integers from [low, high], which give ties, and sums without rounding.
+  Array integers(DType dtype, const Dims& shape, int low, int high);
 
   /// A tensor that must not change.
   Tensor input(const Array& x, Form form = Form::dense);

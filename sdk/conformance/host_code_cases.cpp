@@ -52,7 +52,7 @@ Array stamped(const Array& x, int factor) {
 void passes_arguments_and_the_grid(Bench& bench) {
   const Function stamp = load(bench.device).function("stamp");
   for (const Form form : {Form::dense, Form::offset}) {
-    const Array x = bench.whole(DType::i32, {grid_threads}, -50, 50);
+    const Array x = bench.integers(DType::i32, {grid_threads}, -50, 50);
     const Tensor out = bench.output(DType::i32, x.shape, form);
     bench.stream.launch(stamp, grid,
                         {writes(out), reads(bench.input(x, form)), char{3}, std::int64_t{-5}});
@@ -61,7 +61,7 @@ void passes_arguments_and_the_grid(Bench& bench) {
 }
 
 void launches_are_held_and_replayed(Bench& bench) {
-  Array x = bench.whole(DType::i32, {grid_threads}, -5, 5);
+  Array x = bench.integers(DType::i32, {grid_threads}, -5, 5);
   const Tensor data = bench.in_out(x);
   Function stamp = load(bench.device).function("stamp");
   const auto launch = [&](std::int64_t factor) {

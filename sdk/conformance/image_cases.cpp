@@ -237,8 +237,8 @@ void pool_halves_channels_last(Bench& bench, DType dtype) {
 
 void pool_ties_and_special_values(Bench& bench, DType dtype) {
   for (const std::int64_t channels : {3, 16}) {
-    const Array ties = bench.whole(dtype, {1, channels, 7, 6}, -1, 1);
-    Array special = bench.whole(dtype, ties.shape, 0, 9);
+    const Array ties = bench.integers(dtype, {1, channels, 7, 6}, -1, 1);
+    Array special = bench.integers(dtype, ties.shape, 0, 9);
     for (double& value : special.values) {
       if (value >= 2) value = value < 7 ? -infinity : value < 8 ? infinity : not_a_number;
     }

@@ -171,8 +171,8 @@ void tiled_products(Bench& bench) {
   const std::int64_t k = info.kind == DeviceKind::cpu || info.simulated ? 900 : 2100;
   const std::int64_t m = k + 101;
   const std::int64_t n = k + 203;
-  const Array rows = bench.whole(DType::f32, {13, k}, -3, 3);
-  const Array columns = bench.whole(DType::f32, {k, 17}, -3, 3);
+  const Array rows = bench.integers(DType::f32, {13, k}, -3, 3);
+  const Array columns = bench.integers(DType::f32, {k, 17}, -3, 3);
   const Array expected = repeat(reference::matmul(rows, columns, {}, false), m, n);
   const Tensor out = bench.output(DType::f32, {m, n});
   const Tensor a = bench.input(repeat(rows, m, k));

@@ -123,7 +123,7 @@ void zero_bytes(Bench& bench) {
 
 template <class T>
 void check_tensor_transfers(Bench& bench) {
-  const Array x = bench.whole(dtype_of<T>, {2, 3, 4, 5}, -100, 100);
+  const Array x = bench.integers(dtype_of<T>, {2, 3, 4, 5}, -100, 100);
   std::vector<T> elements;
   elements.reserve(x.size());
   for (const double value : x.values) elements.push_back(static_cast<T>(value));
@@ -286,19 +286,19 @@ void arena_reverts_across_growth(Bench& bench) {
 }
 
 void workspace_grows_under_queued_work(Bench& bench) {
-  const Stream held = bench.device.stream(1);
-  const Buffer result = held.allocate(1000);
-  Gate gate(held);
-  held.memset(held.workspace(1000).slice(0, 1000), 1);
-  held.copy(result, held.workspace(1000).slice(0, 1000));
-  const Buffer grown = held.workspace(3 * mib).slice(0, 3 * mib);
-  held.memset(grown, 2);
+  const Stream gated = bench.device.stream(1);
+  const Buffer result = gated.allocate(1000);
+  Gate gate(gated);
+  gated.memset(gated.workspace(1000).slice(0, 1000), 1);
+  gated.copy(result, gated.workspace(1000).slice(0, 1000));
+  const Buffer grown = gated.workspace(3 * mib).slice(0, 3 * mib);
+  gated.memset(grown, 2);
   gate.open();
-  held.synchronize();
+  gated.synchronize();
   bench.stream.memset(bench.stream.workspace(3 * mib), 3);
   bench.stream.synchronize();
-  expect_bytes("a copy from the outgrown workspace", held, result, Bytes(1000, 1));
-  expect_bytes("a workspace, after another stream used its own", held, grown, Bytes(3 * mib, 2));
+  expect_bytes("a copy from the outgrown workspace", gated, result, Bytes(1000, 1));
+  expect_bytes("a workspace, after another stream used its own", gated, grown, Bytes(3 * mib, 2));
 }
 
 }  // namespace

@@ -113,7 +113,7 @@ void reduce_empty(Bench& bench, DType dtype) {
 }
 
 void argmax_takes_first_tie(Bench& bench, DType dtype) {
-  const Array x = bench.whole(dtype, {6, 5, 67}, 0, 9);
+  const Array x = bench.integers(dtype, {6, 5, 67}, 0, 9);
   for (const Form form : {Form::dense, Form::reversed}) {
     for (const Dims& axes : {Dims{}, Dims{0}, Dims{2}, Dims{0, 2}}) {
       check_reduction(bench, OpId::argmax, x, axes, form);
@@ -137,14 +137,14 @@ void sum_accumulates_in_f32(Bench& bench, DType dtype) {
 }
 
 void reduce_large(Bench& bench, DType dtype, Ops ids) {
-  // Whole numbers sum exactly, so one lost element shows. The extremes tie, far apart.
-  Array x = bench.whole(dtype, {70'000}, 1, 9);
+  // Integers sum exactly, so one lost element shows. The extremes tie, far apart.
+  Array x = bench.integers(dtype, {70'000}, 1, 9);
   x.values[41'234] = x.values[69'998] = 12;
   x.values[69'999] = -3;
   check_reductions(bench, ids, x, {});
   x.values[50'001] = x.values[60'002] = not_a_number;
   check_reductions(bench, ids, x, {});
-  const Array table = bench.whole(dtype, {3000, 37}, -2000, 2000);
+  const Array table = bench.integers(dtype, {3000, 37}, -2000, 2000);
   check_reductions(bench, ids, table, {0});
   check_reductions(bench, ids, table, {1});
   check_reductions(bench, ids, bench.random(dtype, {3, 5000}), {1});
@@ -152,10 +152,10 @@ void reduce_large(Bench& bench, DType dtype, Ops ids) {
 
 /// Sizes that are multiples of every vector width, for which backends have paths of their own.
 void reduce_whole_vectors(Bench& bench, DType dtype, Ops ids) {
-  const Array table = bench.whole(dtype, {1030, 72}, -9, 9);
+  const Array table = bench.integers(dtype, {1030, 72}, -9, 9);
   check_reductions(bench, ids, table, {0});
   check_reductions(bench, ids, table, {1});
-  const Array images = bench.whole(dtype, {3, 16, 40, 40}, -9, 9);
+  const Array images = bench.integers(dtype, {3, 16, 40, 40}, -9, 9);
   check_reductions(bench, ids, images, {0, 2, 3}, {Form::dense, Form::channels_last, Form::dense});
   check_reductions(bench, ids, images, {0, 2, 3});
   check_reductions(bench, ids, images, {1});
@@ -265,7 +265,7 @@ void check_cross_entropy(Bench& bench, const Array& logits, const Array& labels,
 
 void cross_entropy_and_gradient(Bench& bench, DType dtype) {
   for (const Dims& shape : {Dims{1, 1}, Dims{33, 10}, Dims{3, 131}, Dims{0, 5}}) {
-    const Array labels = bench.whole(DType::i64, {shape[0]}, 0, static_cast<int>(shape[1]) - 1);
+    const Array labels = bench.integers(DType::i64, {shape[0]}, 0, static_cast<int>(shape[1]) - 1);
     check_cross_entropy(bench, bench.random(dtype, shape, -4, 4), labels);
   }
   const Array logits = bench.random(dtype, {5, 7}, -4, 4);
@@ -307,7 +307,7 @@ void rows_of_whole_vectors(Bench& bench, DType dtype) {
     check_softmax(bench, x);
     check_layer_norm(bench, x);
     check_cross_entropy(bench, x,
-                        bench.whole(DType::i32, {shape[0]}, 0, static_cast<int>(shape[1]) - 1));
+                        bench.integers(DType::i32, {shape[0]}, 0, static_cast<int>(shape[1]) - 1));
   }
 }
 
@@ -317,7 +317,7 @@ void rows_large(Bench& bench) {
     check_softmax(bench, x);
     check_layer_norm(bench, x);
     check_cross_entropy(bench, x,
-                        bench.whole(DType::i32, {shape[0]}, 0, static_cast<int>(shape[1]) - 1));
+                        bench.integers(DType::i32, {shape[0]}, 0, static_cast<int>(shape[1]) - 1));
   }
 }
 

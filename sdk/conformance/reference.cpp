@@ -67,7 +67,7 @@ Bounded sum_of(const Array& x, const std::vector<std::size_t>& group, bool is_me
     const double error = sum.error(step) + division_steps * step * abs(sum.value);
     return {sum.value / sum.terms, error / sum.terms};
   }
-  // Whole numbers add without rounding, in any order, while every partial sum fits.
+  // Integers add without rounding, in any order, while every partial sum fits.
   return {sum.value, all_whole && sum.magnitude * step <= 1 ? 0 : sum.error(step)};
 }
 

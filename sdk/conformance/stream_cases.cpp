@@ -84,18 +84,18 @@ void held_ops_keep_their_operands(Bench& bench) {
 }
 
 void streams_are_independent(Bench& bench) {
-  const Stream held = bench.device.stream(1);
-  const Buffer buffer = buffer_of(held, Bytes(size, 1));
-  Gate gate(held);
-  held.memset(buffer, 2);
-  require(!held.is_idle(), "a stream is idle behind a gate");
+  const Stream gated = bench.device.stream(1);
+  const Buffer buffer = buffer_of(gated, Bytes(size, 1));
+  Gate gate(gated);
+  gated.memset(buffer, 2);
+  require(!gated.is_idle(), "a stream is idle behind a gate");
   for (const int index : {0, 2, 40}) {
     expect_bytes("a buffer whose memset is behind a gate", bench.device.stream(index), buffer,
                  Bytes(size, 1));
   }
   gate.open();
   bench.device.synchronize();
-  require(held.is_idle(), "a stream is busy after Device::synchronize");
+  require(gated.is_idle(), "a stream is busy after Device::synchronize");
   expect_bytes("a memset after Device::synchronize", bench.stream, buffer, Bytes(size, 2));
 }
 

@@ -10,7 +10,7 @@
 namespace backplane::test {
 namespace {
 
-/// A stream holds a shared queue's turn from a command to its fence. If a wait for the other stream
+/// A stream owns a shared queue from a command to its fence. If a wait for the other stream
 /// came between the two, neither stream could go on.
 void cross_two_streams_on_one_queue() {
   alarm(100);
@@ -34,7 +34,7 @@ void cross_two_streams_on_one_queue() {
   _exit(0);
 }
 
-TEST(SharedQueue, AWaitNeverGetsAheadOfTheFenceThatGivesTheTurnBack) {
+TEST(SharedQueue, AWaitNeverGetsAheadOfTheFenceThatReleasesTheQueue) {
   EXPECT_EXIT(cross_two_streams_on_one_queue(), ::testing::ExitedWithCode(0), "");
 }
 

@@ -49,9 +49,9 @@ T* handle(const Stream& stream, std::int32_t kind) {
 
 }  // namespace detail
 
-// Each of these first waits until the stream's held commands have been given to CUDA, so take the
-// handle anew after a host task or a wait. Handles are bound to the stream and live as long as its
-// device. The standard ops use others, so a host may change their modes. Use them in a
+// Each of these first waits until the stream's pending commands have been given to CUDA, so take
+// the handle anew after a host task or a wait. Handles are bound to the stream and live as long as
+// its device. The standard ops use others, so a host may change their modes. Use them in a
 // `DeviceScope`, from one thread at a time, and on addresses from `Stream::address`.
 
 inline CUstream_st* native_stream(const Stream& stream) {

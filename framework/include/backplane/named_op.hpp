@@ -11,7 +11,7 @@
 
 namespace backplane::ops {
 
-/// Whole numbers by name. Unlike scalars, they are part of what a kernel is prepared for.
+/// Integers by name. Unlike scalars, they are part of what a kernel is prepared for.
 using Attributes = std::map<std::string, std::vector<std::int64_t>>;
 
 struct CallOptions {

@@ -5,7 +5,7 @@
 
 namespace backplane {
 
-/// Names a stretch of a device's trace, from its construction to its end. It does nothing unless
+/// Names a span of a device's trace, from its construction to its end. It does nothing unless
 /// the device is traced, or while its stream is being recorded.
 class BACKPLANE_API TraceRange : private detail::Handle<TraceRange> {
  public:

@@ -19,9 +19,9 @@ typename P::primitive_desc describe(const dnnl::engine& engine, const Arguments&
 #endif
 }
 
-/// A held primitive, with its weights packed beforehand. Its other operands are reordered at each
-/// run if it chose another layout for them.
-class Held {
+/// A prepared primitive, with its weights packed beforehand. Its other operands are reordered at
+/// each run if it chose another layout for them.
+class Prepared {
  public:
   dnnl::memory memory_of(const Tensor& tensor) const {
     const Description description(
@@ -68,14 +68,15 @@ void add_matmul(std::int64_t m, std::int64_t k, std::int64_t n, bool is_constant
     const Tensor b = random_tensor(stream, {k, n});
     const Tensor ours = stream.empty({m, n});
     const Tensor theirs = stream.empty({m, n});
-    Held held;
+    Prepared prepared;
     const Description weights({k, n}, f32, is_constant ? Format::any : Format::ab);
-    const auto description = describe<dnnl::matmul>(held.engine, held.memory_of(a).get_desc(),
-                                                    weights, held.memory_of(theirs).get_desc());
+    const auto description =
+        describe<dnnl::matmul>(prepared.engine, prepared.memory_of(a).get_desc(), weights,
+                               prepared.memory_of(theirs).get_desc());
     const Side sgemm = repeat([=, x = data_of(a), y = data_of(b), z = data_of(theirs)] {
       dnnl_sgemm('N', 'N', m, n, k, 1, x, k, y, n, 0, z, n);
     });
-    const Side primitive = held.side(description, theirs, a, b);
+    const Side primitive = prepared.side(description, theirs, a, b);
     return Sides{
         repeat([=, w = is_constant ? stream.constant(b) : b] { ops::matmul(stream, ours, a, w); }),
         {sgemm, primitive},
@@ -96,7 +97,7 @@ void add_convolution(std::int64_t channels, std::int64_t size, std::int64_t filt
     const Tensor w = random_tensor(stream, {filters, channels, window, window});
     const Tensor ours = random_tensor(stream, {batch, filters, size / stride, size / stride});
     const Tensor theirs = random_tensor(stream, ours.shape());
-    Held held;
+    Prepared prepared;
     std::vector<Side> peers;
     for (const Format images : {Format::nhwc, Format::any}) {
       const auto form = [](const Tensor& like, Format format) {
@@ -104,10 +105,11 @@ void add_convolution(std::int64_t channels, std::int64_t size, std::int64_t filt
       };
       const dnnl::memory::dims strides{stride, stride};
       const dnnl::memory::dims pads{padding, padding};
-      peers.push_back(held.side(
-          describe<dnnl::convolution_forward>(
-              held.engine, dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct,
-              form(x, images), form(w, Format::any), form(ours, images), strides, pads, pads),
+      peers.push_back(prepared.side(
+          describe<dnnl::convolution_forward>(prepared.engine, dnnl::prop_kind::forward_inference,
+                                              dnnl::algorithm::convolution_direct, form(x, images),
+                                              form(w, Format::any), form(ours, images), strides,
+                                              pads, pads),
           theirs, x, w));
     }
     return Sides{repeat([=, fixed = stream.constant(w)] {
