@@ -42,7 +42,8 @@ class OpenCLTest(ProgramTest):
         report = self.json_of_kernels(CLI, "check", "opencl")
         self.assertEqual(report["failures"], [])
         for op, dtypes in report["supports"]["ops"].items():
-            self.assertEqual(dtypes["f32"]["dense"], "fallback" if "2d" in op else "native", op)
+            route = "fallback" if "2d" in op else "decomposed" if op == "rms_norm" else "native"
+            self.assertEqual(dtypes["f32"]["dense"], route, op)
         self.assertIn("Matmul.Large", str(report["passes"]))
         self.assertIn("Module.RefusesWrongLaunches", report["passes"])
 
