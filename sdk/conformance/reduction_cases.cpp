@@ -1,5 +1,6 @@
 // Reductions, and the ops that work along rows.
 #include <backplane/ops.hpp>
+#include <cmath>
 #include <optional>
 
 #include "harness.hpp"
@@ -239,6 +240,45 @@ void layer_norm_special_values(Bench& bench, DType dtype) {
   check_layer_norm(bench, special_rows(bench, dtype));
 }
 
+void check_rms_norm(Bench& bench, const Array& x, const Norm& norm = {}) {
+  const Array weight = bench.random(x.dtype, {x.shape.back()}, -2, 2);
+  const Tensor out = norm.in_place ? bench.in_out(x, norm.forms.out)
+                                   : bench.output(x.dtype, x.shape, norm.forms.out);
+  ops::rms_norm(bench.stream, out, norm.in_place ? out : bench.input(x, norm.forms.a),
+                {norm.has_weight ? bench.input(weight, norm.forms.b) : Tensor{}, norm.epsilon});
+
+  Array wanted(x.dtype, x.shape);
+  const std::size_t length = weight.size();
+  const double relative_error = step_error(x.dtype) * (16 + std::sqrt(static_cast<double>(length)));
+  for (std::size_t row = 0; row < x.size(); row += length) {
+    long double squares = 0;
+    for (std::size_t j = 0; j < length; ++j) squares += std::pow(x.values[row + j], 2.0L);
+    const long double rms = std::sqrt(squares / length + norm.epsilon);
+    for (std::size_t j = 0; j < length; ++j) {
+      const double value =
+          static_cast<double>(x.values[row + j] / rms) * (norm.has_weight ? weight.values[j] : 1);
+      wanted.values[row + j] = value;
+      wanted.errors[row + j] = std::abs(value) * relative_error;
+    }
+  }
+  bench.expect("rms_norm with epsilon " + std::to_string(norm.epsilon), out, wanted);
+}
+
+void rms_norm_shapes_and_values(Bench& bench, DType dtype) {
+  for (const Dims& shape : {Dims{9}, Dims{5, 1}, Dims{3, 2056}, Dims{701, 37}, Dims{0, 5},
+                            Dims{3, 0}, Dims{2, 1, 2, 2, 1, 2, 2, 5}}) {
+    check_rms_norm(bench, bench.random(dtype, shape));
+  }
+  const Array x = bench.random(dtype, {3, 5, 7});
+  for (const Forms& forms : form_mixtures()) check_rms_norm(bench, x, {.forms = forms});
+  check_rms_norm(bench, x, {.has_weight = false, .epsilon = 0.25});
+  check_rms_norm(bench, x, {.forms = Form::gapped, .in_place = true});
+  const double huge = dtype == DType::f16 ? 3e4 : 1e36;
+  check_rms_norm(bench, bench.random(dtype, {5, 67}, -huge, huge));
+  check_rms_norm(bench, array_of(dtype, {2, 16}, {0}));
+  check_rms_norm(bench, special_rows(bench, dtype));
+}
+
 struct Loss {
   bool has_gradient = true;
   std::optional<double> scale{};
@@ -345,6 +385,7 @@ void add_reduction_cases(std::vector<Case>& list) {
   add_case(list, "Softmax.SpecialValues", float_dtypes, softmax_special_values);
   add_case(list, "LayerNorm.ShapesAndStrides", float_dtypes, layer_norm_shapes_and_strides);
   add_case(list, "LayerNorm.SpecialValues", float_dtypes, layer_norm_special_values);
+  add_case(list, "Rows.RmsNorm", float_dtypes, rms_norm_shapes_and_values);
   add_case(list, "CrossEntropy.LossAndGradient", float_dtypes, cross_entropy_and_gradient);
   add_case(list, "CrossEntropy.LabelOutOfRangeFailsTheStream", label_out_of_range_fails);
   add_case(list, "Rows.Large", rows_large);

@@ -10,6 +10,10 @@ VALUE(ops::Route::decomposed, 4)
 
 SEALED(ops::Routing, 80, 8, route, route_name, reason, outputs)
 
+GROWS(ops::RmsNormOptions, 176)
+FIELD(ops::RmsNormOptions, weight, 0, Tensor)
+FIELD(ops::RmsNormOptions, epsilon, 168, double)
+
 // A host's code holds only references to these.
 GROWS(ops::detail::Definition, 1)
 GROWS(ops::detail::Parameter, 1)

@@ -261,6 +261,14 @@ def _(t):
     t.run(ops.layer_norm, wanted, x, weight=weight, bias=bias, epsilon=0.1, scale=scale)
 
 
+@case("rms_norm")
+def _(t):
+    x, values = t.input([*t.shape()[:3], t.randint(1, 50)])
+    weight, w = t.optional(x.shape[-1:])
+    wanted = F.rms_norm(values, x.shape[-1:], w, 0.1)
+    t.run(ops.rms_norm, wanted, x, weight=weight, epsilon=0.1, scale=wanted.abs())
+
+
 @case("softmax_cross_entropy")
 def _(t):
     logits, values = t.input([t.randint(1, 20), t.randint(1, 70)])

@@ -270,6 +270,18 @@ inline void layer_norm(Target on, const Tensor& out, const Tensor& x,
               {options.epsilon});
 }
 
+struct RmsNormOptions {
+  Tensor weight{};  ///< As long as the last axis.
+  double epsilon = 1e-5;
+};
+
+/// out = x / sqrt(mean(x * x) + epsilon) * weight, with the mean along the last axis.
+inline void rms_norm(Target on, const Tensor& out, const Tensor& x,
+                     const RmsNormOptions& options = {}) {
+  static const detail::Definition& op = detail::definition("rms_norm");
+  detail::run_op(on, op, {&out}, {&x, &options.weight}, {options.epsilon});
+}
+
 struct CrossEntropyOptions {
   /// Multiplies `dlogits`. If unset it is 1 / N, which gives the gradient of the mean loss.
   std::optional<double> gradient_scale{};

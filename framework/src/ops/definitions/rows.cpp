@@ -29,6 +29,42 @@ void check_epsilon(const Signature& op, std::span<bp_scalar> scalars) {
     refuse(op.name(), ": epsilon is ", epsilon, ", but must be 0 or more");
 }
 
+/// Each row is divided by its largest magnitude first, so that its squares stay in range.
+void decompose_rms_norm(Decomposition& tile) {
+  const View out = tile.operand(0);
+  const View x = tile.widened(tile.operand(1));
+  const DType wide = x.layout.dtype;
+  Dims column = x.layout.shape;
+  column[column.size() - 1] = 1;
+  const View work = tile.temporary(wide, x.layout.shape);
+  const View scale = tile.temporary(wide, column);
+  const View rms = tile.temporary(wide, column);
+  const View least = tile.temporary(wide, column);
+
+  tile.call("abs", {work, x});
+  tile.call("reduce_max", {scale, work}, {}, {{-1}});
+  tile.call("fill", {least}, {Decomposition::scalar(0)});
+  tile.call("sqrt", {least, least});
+  tile.call("max", {scale, scale, least});
+  // A finite scale leaves 0 beside an infinity, as the plain formula does.
+  tile.call("fill", {rms}, {ops::Scalar(wide == DType::f64 ? 1e300 : 1e30)});
+  tile.call("min", {scale, scale, rms});
+
+  tile.call("div", {work, x, scale});
+  tile.call("mul", {work, work, work});
+  tile.call("mean", {rms, work}, {}, {{-1}});
+  tile.call("div", {least, least, scale});
+  tile.call("mul", {least, least, least});
+  tile.call("add", {rms, rms, least});
+  tile.call("sqrt", {rms, rms});
+  tile.call("mul", {rms, rms, scale});
+
+  const View result = out.layout.dtype == wide ? out : work;
+  tile.call("div", {result, x, rms});
+  if (tile.has(2)) tile.call("mul", {result, result, tile.widened(tile.operand(2))});
+  if (out.layout.dtype != wide) tile.call("copy", {out, work});
+}
+
 void check_cross_entropy(Checker& call) {
   enum { loss, dlogits, logits, labels };
   call.expect_rank(labels, 1);
@@ -67,6 +103,17 @@ void add_row_ops(Family& all) {
                    tensor("bias", Parameter::optional)},
         .scalars = {real("epsilon", 1e-5)}},
        {.check = check_norm, .check_scalars = check_epsilon}});
+  all.push_back({{.name = "rms_norm",
+                  .doc = "out = x / sqrt(mean(x * x) + epsilon) * weight, along the last axis.",
+                  .dtypes = floats,
+                  .outputs = {tensor("out", Parameter::batched)},
+                  .inputs = {tensor("x", Parameter::batched | Parameter::may_alias),
+                             tensor("weight", Parameter::optional)},
+                  .scalars = {real("epsilon", 1e-5)}},
+                 {.check = check_norm,
+                  .check_scalars = check_epsilon,
+                  .inner_rank = 1,
+                  .decompose = decompose_rms_norm}});
   all.push_back(
       {{.name = "softmax_cross_entropy",
         .doc = "Writes each row's loss, and the gradient, which by default is that of their mean.",
