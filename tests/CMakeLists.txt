@@ -74,6 +74,7 @@ add_subdirectory(support/plugins)
 add_test_program(backplane_tests
   framework/config_test.cpp
   framework/cost_test.cpp
+  framework/decomposition_test.cpp
   framework/graph_test.cpp
   framework/host_settings_test.cpp
   framework/lifetime_test.cpp
