@@ -31,12 +31,8 @@ if [[ fashion =~ $filter ]]; then
   "$python" "$here/fashion.py" --program "$build/bin/backplane-fashion" --models cnn
 fi
 if [[ sharing =~ $filter ]]; then
-  commit=9d221e4
-  release=$build/release-$commit
-  mkdir -p "$release/source"
-  git -C "$here/../.." archive $commit | tar -x -C "$release/source"
-  "$release/source/sdk/build.sh" "$release/build" -DCMAKE_BUILD_TYPE=Release -DBUILD_TESTING=OFF \
-    -DBACKPLANE_WITH_{CUDA,OPENCL,COMMAND,EXAMPLES}=OFF >&2
+  read -r _ commit < <(tail -n 1 "$here/../releases/releases.txt")
+  release=$("$here/../releases/build.sh" "$commit")
   echo
-  python3 "$here/sharing.py" --program "$build/bin/workloads" --release "$release/build/lib"
+  python3 "$here/sharing.py" --program "$build/bin/workloads" --release "$release/prefix/lib"
 fi
