@@ -3,9 +3,6 @@
 namespace backplane::detail {
 namespace {
 
-/// After this many calls in a row for another format, that one takes a copy's place.
-constexpr int calls_to_replace = 8;
-
 struct Packing final : Work {
   Packing(SharedKernel& of, std::size_t which, std::span<const Region> dst_and_src)
       : Work("packing of a constant", dst_and_src), kernel(&of), input(which) {}
@@ -55,9 +52,8 @@ void Constant::drop_copies() {
 }
 
 /// A first copy may have any size. Further ones may pass the constant's by an eighth, for padding.
-bool Constant::has_room(std::uint64_t bytes, std::uint64_t replaced_bytes) const {
-  const std::uint64_t others = copied_bytes_ - replaced_bytes;
-  return others == 0 || others + bytes <= size_ + size_ / 8;
+bool Constant::has_room(std::uint64_t bytes) const {
+  return copied_bytes_ == 0 || copied_bytes_ + bytes <= size_ + size_ / 8;
 }
 
 std::optional<Constant::Copy> Constant::packed(StreamState& stream, SharedKernel& kernel,
@@ -67,14 +63,10 @@ std::optional<Constant::Copy> Constant::packed(StreamState& stream, SharedKernel
   Copy known;
   std::unique_lock lock(mutex_);
   if (const auto found = slots_.find(source.offset); found == slots_.end()) {
-    if (!has_room(format.bytes, 0)) return std::nullopt;
-  } else if (Slot& slot = found->second; slot.format == format) {
-    slot.rival_calls = 0;
-    known = slot.copy;
+    if (!has_room(format.bytes)) return std::nullopt;
   } else {
-    if (is_recorded || !has_room(format.bytes, slot.format.bytes)) return std::nullopt;
-    if (slot.rival != format) std::tie(slot.rival, slot.rival_calls) = std::pair(format, 0);
-    if (++slot.rival_calls < calls_to_replace) return std::nullopt;
+    if (found->second.format != format) return std::nullopt;
+    known = found->second.copy;
   }
   lock.unlock();
   // Another stream's unfinished copy may be stuck behind anything, and may yet fail. This stream
@@ -93,7 +85,7 @@ std::optional<Constant::Copy> Constant::packed(StreamState& stream, SharedKernel
   // The packing may have been dropped, although the marker came after another thread's wait.
   if (is_awaited || stream.timeline().has_dropped_own_last()) return made;
 
-  Slot replaced{format, made, {}, 0};  // Released outside the lock.
+  Slot replaced{format, made};  // Released outside the lock.
   lock.lock();
   std::swap(slots_[source.offset], replaced);
   copied_bytes_ += format.bytes - replaced.format.bytes;

@@ -44,8 +44,8 @@ class ConstantSet {
 /// it.
 ///
 /// It keeps one copy for each place that a view starts at, and in all about its own size. A kernel
-/// that wants another format gets none, until it has asked several times in a row. So calls that
-/// alternate between formats never spend their time on packing.
+/// that wants another format gets none. So calls that alternate between formats never spend their
+/// time on packing, and a call's rounding does not change as it is repeated.
 class Constant final : public Object {
  public:
   struct Copy {
@@ -72,11 +72,9 @@ class Constant final : public Object {
   struct Slot {
     PackedFormat format;
     Copy copy;
-    PackedFormat rival;   ///< The other format that was asked for last,
-    int rival_calls = 0;  ///< and how often in a row.
   };
 
-  bool has_room(std::uint64_t bytes, std::uint64_t replaced_bytes) const;
+  bool has_room(std::uint64_t bytes) const;
 
   const Ref<Object> device_;
   ConstantSet& set_;
