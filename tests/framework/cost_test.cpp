@@ -200,6 +200,46 @@ TEST_P(Cost, WeightsThatABatchSharesAreCopiedOnceAtMost) {
   }
 }
 
+TEST_P(Cost, AColumnsTransfersNeitherWaitNorStageItsGaps) {
+  const Device device = open_counted();
+  const Stream stream = device.stream();
+  const std::int64_t rows = 2000 * scale;
+  const Tensor column = stream.empty({rows, 1024}).slice(1, 5, 6);
+  const HostBuffer pinned = device.allocate_host(rows * 4);
+  std::vector<float> values(rows);
+  std::iota(values.begin(), values.end(), 0);
+  const std::uint64_t before = heap_bytes();
+  const Graph graph = stream.record_graph([&] {
+    for (int i = 0; i < 8; ++i) stream.download(pinned, column);
+  });
+  {
+    const Gate gate(stream);
+    stream.upload(column, values);
+    graph.replay();
+    ops::fill(stream, column, 0);
+    stream.upload(column, pinned);
+    if (!is_sanitized) {
+      EXPECT_LE(heap_bytes(), before + (16 << 20));
+    }
+  }
+  EXPECT_EQ(stream.download<float>(column), values);
+}
+
+TEST_P(Cost, ARecordingOfManyTemporariesTakesTheMemoryOfThoseThatLiveAtOnce) {
+  for (const Device& device : {open("cpu"), open_toy()}) {
+    const Stream stream = device.stream();
+    const Tensor total = upload(stream, {0});
+    const Graph graph = stream.record_graph([&] {
+      for (std::int64_t i = 0; i < 2000 * scale; ++i) {
+        const Tensor temporary = stream.empty({4096 + i % 64});
+        stream.memset(temporary.memory(), 0);
+        stream.copy(total.memory(), temporary.slice(0, 0, 1).memory());
+      }
+    });
+    EXPECT_LE(device.memory_stats().peak_live, 1.2 * 4 * (4096 + 63));
+  }
+}
+
 TEST_P(Cost, AGraphTakesLittleMoreMemoryThanItsWorkRunEagerly) {
   for (const bool is_cpu : {true, false}) {
     // Convolutions have hidden scratch memory, and the host's own temporaries keep growing.

@@ -1,4 +1,5 @@
 /// What the conformance suite cannot see of graphs and constants.
+#include <cmath>
 #include <random>
 
 #include "toys.hpp"
@@ -110,24 +111,85 @@ TEST(Graph, OnlyWhatNothingElseKnowsOfSharesMemory) {
   }
 }
 
+TEST(Graph, ABufferThatIsReadBeforeItIsWrittenKeepsItsValues) {
+  for (const std::int64_t rows : {1, 3}) {  // With several, a column is strided.
+    const Stream stream = open("cpu").stream();
+    const Tensor input = upload(stream, {0});
+    const Tensor output = stream.empty({rows, 1});
+    const Graph graph = stream.record_graph([&] {
+      const Tensor history = stream.empty({rows, 3});
+      for (const int i : {0, 2}) ops::copy(stream, history.slice(1, i, i + 1), input);
+      ops::copy(stream, output, history.slice(1, 1, 2));
+      ops::copy(stream, history.slice(1, 1, 2), input);
+      ops::fill(stream, stream.empty({rows, 3}), -7);
+    });
+    for (const float value : {1.0F, 2.0F, 3.0F}) {
+      ops::fill(stream, input, value);
+      graph.replay();
+    }
+    EXPECT_THAT(stream.download<float>(output), ::testing::Each(2));
+  }
+}
+
+TEST(Graph, AHostTaskMayReplayWhatAnotherThreadIsReplaying) {
+  const Stream stream = open("cpu").stream(1);
+  const Tensor total = upload(stream, {0});
+  const Graph graph = stream.record_graph([&] {
+    const Tensor one = stream.empty({1});
+    ops::random_uniform(stream, one, {.low = 1, .high = std::nextafter(1.0F, 2.0F)});
+    ops::add(stream, total, total, one);
+    ops::fill(stream, stream.empty({1}), -7);
+  });
+  // The task goes on once this thread has filled the stream, and waits for room.
+  constexpr int replays = 20'000;
+  std::atomic<int> done = 0;
+  stream.enqueue([&] {
+    for (int seen = -1; seen != done;)
+      seen = done, std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    graph.replay();
+  });
+  for (; done < replays; ++done) graph.replay();
+  stream.synchronize();
+  EXPECT_THAT(stream.download<float>(total), ElementsAre(replays + 1));
+}
+
+TEST(Graph, ARecordingHearsOfAShortageAtTheAllocation) {
+  const Device device = open({.backend = "cpu", .memory_limit = 8 << 20});
+  const Stream stream = device.stream();
+  Tensor first, second;
+  const Graph graph = stream.record_graph([&] {
+    for (int i = 0; i < 20; ++i) ops::fill(stream, stream.empty({1 << 18}), 0);
+    first = stream.empty({5 << 18});
+    EXPECT_ERROR(stream.empty({5 << 18}), out_of_memory, "memory_limit");
+    second = stream.empty({1 << 18});
+  });
+  EXPECT_EQ(device.memory_stats().live, 7U << 20);
+  // What was allocated in a recording overlaps its own address as any buffer does.
+  const Tensor alias(device.wrap(stream.address(second, Use::read), 16), {4}, DType::f32);
+  EXPECT_ERROR(ops::neg(stream, alias.slice(0, 1, 4), second.slice(0, 0, 3)), invalid_argument,
+               "overlap");
+}
+
 TEST(Graph, TemporariesWithRandomLifetimesKeepTheirValues) {
-  for (const Device& device : {open("cpu"), open_toy()}) {
+  // Many temporaries are packed in another way than a few.
+  for (const auto& [device, steps] :
+       {std::pair{open("cpu"), 400}, {open_toy(), 400}, {open("cpu"), 4200}, {open_toy(), 4200}}) {
     const Stream stream = device.stream();
     const Tensor total = upload(stream, {0});
     std::mt19937 random(1);
     float expected = 0;
-    const Graph graph = stream.record_graph([&] {
+    const Graph graph = stream.record_graph([&, count = steps] {
       std::vector<Tensor> live(12);
-      for (int step = 0; step < 400; ++step) {
+      for (int step = 0; step < count; ++step) {
         Tensor& slot = live[random() % live.size()];
         if (slot) {
           const Tensor sum = stream.empty({1});
           ops::sum(stream, sum, slot);
           ops::add(stream, total, total, sum);
-          expected += static_cast<float>(slot.count() * (slot.count() % 7));
+          expected += static_cast<float>(slot.count() * (slot.count() % 5));
         }
         slot = stream.empty({static_cast<std::int64_t>(1 + random() % 900)});
-        ops::fill(stream, slot, slot.count() % 7);
+        ops::fill(stream, slot, slot.count() % 5);
       }
     });
     run_on_threads(2, [&](int) { graph.replay(); });
@@ -330,9 +392,8 @@ TEST(Constant, CallsThatAlternateBetweenFormatsDoNotRepack) {
     EXPECT_EQ(first_of_product(w), 1);
     EXPECT_EQ(first_of_product(w.transpose()), 64);
   }
-  EXPECT_EQ(CountedCpu::packs, 1);
   for (int i = 0; i < 20; ++i) EXPECT_EQ(first_of_product(w.transpose()), 64);
-  EXPECT_EQ(CountedCpu::packs, 2);
+  EXPECT_EQ(CountedCpu::packs, 1);
   EXPECT_EQ(first_of_product(w), 1);
   EXPECT_EQ(device.memory_stats().live - before, w.memory().size());
 }

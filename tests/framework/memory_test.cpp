@@ -287,5 +287,18 @@ TEST(Memory, KnowsWhichStreamsMayStillUseIt) {
   EXPECT_THAT(first.allocate(0).streams(), IsEmpty());
 }
 
+TEST(Memory, AViewMayBeWrittenRoundAConstantInItsGaps) {
+  const Device device = toy_registry("op_fallback = 'allow'").open("minimal");
+  const Stream stream = device.stream();
+  const Tensor all = upload(stream, {0, 0, 0, 0, 5, 5, 5, 5, 0, 0, 0, 0}, {3, 2, 2});
+  const Tensor fixed = stream.constant(all.slice(0, 1, 2));
+  const Tensor round(all.memory(), Layout{DType::f32, {2, 2, 2}, {8, 1, 2}});
+  ops::fill(stream, round, 9);
+  stream.upload(round, std::vector<float>{1, 2, 3, 4, 6, 7, 8, 9});
+  EXPECT_THAT(stream.download<float>(all), ElementsAre(1, 3, 2, 4, 5, 5, 5, 5, 6, 8, 7, 9));
+  EXPECT_ERROR(stream.upload(all.slice(2, 0, 1), std::vector<float>(6)), invalid_argument,
+               "constant");
+}
+
 }  // namespace
 }  // namespace backplane::test

@@ -29,7 +29,7 @@ DeviceState& target_device(ops::Target target) {
   if (buffer.device != &device) refuse_operand(device, call, index, buffer);
   const bool is_output = index < call.output_count;
   const Region& region = call.regions[index] =
-      buffer.region(tensor.offset(), tensor.layout().extent(), is_output ? Use::write : Use::read);
+      buffer.region(tensor.offset(), tensor.layout(), is_output ? Use::write : Use::read);
   const bool may_pack = !is_output && region.bytes > 0 && call.named == nullptr;
   call.operands[index] = {&tensor.layout(), &tensor, may_pack ? Constant::of(buffer) : nullptr};
 }

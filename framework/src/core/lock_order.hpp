@@ -1,6 +1,7 @@
 /// The order of the framework's locks. A thread that holds one takes only those below it.
 ///
-///  0. `Recording`               held while a graph with temporaries is queued; the outer one first
+///  0. `Recording`               held while a graph with temporaries is queued, with its waits for
+///                               room deferred; the outer one first
 ///  1. `ArenaState`              held while a block is allocated, which may wait for streams
 ///  2. a shared `BackendQueue`   owned from a command to its fence; nothing in between blocks
 ///  3. `StreamSet`               held while a queue or a stream is made

@@ -55,6 +55,12 @@ ViewWindows::Window ViewWindows::at(std::int64_t index) const {
   return window;
 }
 
+std::uint64_t ViewWindows::element_bytes(const Window& window) const {
+  std::uint64_t bytes = run_bytes_;
+  for (const Axis& axis : inner_) bytes *= &axis == &inner_.back() ? window.steps : axis.size;
+  return bytes;
+}
+
 void ViewWindows::for_each_run(const Window& window, const RunVisitor& visit) const {
   std::array<std::int64_t, max_rank> index{};
   std::uint64_t offset = 0;

@@ -31,6 +31,8 @@ class ViewWindows {
   bool have_gaps() const { return have_gaps_; }
   /// Whether each window is a single run.
   bool are_runs() const { return inner_.empty(); }
+  /// The bytes of a window, less its gaps.
+  std::uint64_t element_bytes(const Window& window) const;
   void for_each_run(const Window& window, const RunVisitor& visit) const;
 
  private:

@@ -200,17 +200,20 @@ Block* Allocator::hand_out(Block& block, std::uint64_t size, Timeline* home) {
   return &block;
 }
 
+bool Allocator::may_fit(std::uint64_t bytes, std::uint64_t besides) const {
+  constexpr std::uint64_t largest = std::uint64_t{1} << 40;
+  if (bytes > largest) return false;
+  const std::uint64_t size = (bytes + source_.alignment - 1) & ~(source_.alignment - 1);
+  const std::uint64_t live = stats().live + besides + size;
+  return (source_.max_allocation == 0 || size <= source_.max_allocation) &&
+         (source_.total == 0 || live <= source_.total) && live <= source_.limit.value_or(live);
+}
+
 Ref<Block> Allocator::placeholder(std::uint64_t bytes, Timeline& home) {
   // Made-up addresses lie above any real pointer, and apart, so that overlaps are told as usual.
   constexpr std::uint64_t first_address = std::uint64_t{1} << 63;
-  constexpr std::uint64_t largest = std::uint64_t{1} << 40;
   static std::atomic<std::uint64_t> next_offset{0};
   const std::uint64_t size = (bytes + source_.alignment - 1) & ~(source_.alignment - 1);
-  for (const std::uint64_t most :
-       {source_.max_allocation, source_.total, source_.limit.value_or(0), largest}) {
-    if (most != 0 && std::max(bytes, size) > most)
-      return allocate(bytes, &home);  // It says why not.
-  }
   auto* block = new Block;
   block->allocator = this;
   block->is_placeholder = true;

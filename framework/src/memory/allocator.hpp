@@ -43,7 +43,9 @@ class Allocator {
 
   /// `bytes` is not 0. Work on `home` may still use the block; with no `home`, no work does.
   Ref<Block> allocate(std::uint64_t bytes, Timeline* home);
-  /// The same, but it takes no memory until it is placed.
+  /// False if a request is sure to fail, once `besides` more bytes are live.
+  bool may_fit(std::uint64_t bytes, std::uint64_t besides) const;
+  /// A block that takes no memory until it is placed. The request may fit.
   Ref<Block> placeholder(std::uint64_t bytes, Timeline& home);
   /// A block for memory that the host owns.
   Ref<Block> wrap(Address address, std::uint64_t bytes, std::shared_ptr<void> owner);

@@ -64,6 +64,8 @@ struct Block : boost::intrusive::set_base_hook<> {
   /// Where a placeholder's bytes lie, once it has any. It holds a reference to that block.
   std::atomic<Block*> backing{nullptr};
   std::uint64_t backing_offset = 0;
+  /// Of a placeholder: a view with gaps has been written, so a written region may not be whole.
+  std::atomic<bool> has_strided_writes{false};
 
   std::shared_ptr<void> observed;  ///< The observer's record of it, until it is freed.
 };

@@ -30,6 +30,14 @@ class BufferState final : public Object {
   Region region(std::uint64_t start, std::uint64_t bytes, Use use) const {
     return {bytes == 0 ? nullptr : block.get(), offset + start, bytes, use};
   }
+  /// The extent of a view.
+  Region region(std::uint64_t start, const Layout& view, Use use) const {
+    const Region extent = region(start, view.extent(), use);
+    if (use != Use::read && extent.block != nullptr && block->is_placeholder) [[unlikely]] {
+      if (view.count() * size_of(view.dtype) < extent.bytes) block->has_strided_writes = true;
+    }
+    return extent;
+  }
   Region region(Use use) const { return region(0, size, use); }
 
   const Ref<Object> device;  ///< Keeps the device open.
@@ -46,7 +54,7 @@ inline BufferState& state_of(const HostBuffer& buffer) { return Access::get<Buff
 
 /// From a tensor's first element to its last.
 inline Region region_of(const Tensor& tensor, Use use) {
-  return state_of(tensor.buffer()).region(tensor.offset(), tensor.layout().extent(), use);
+  return state_of(tensor.buffer()).region(tensor.offset(), tensor.layout(), use);
 }
 
 }  // namespace backplane::detail

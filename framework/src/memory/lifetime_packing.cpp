@@ -1,95 +1,125 @@
 #include "memory/lifetime_packing.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <boost/icl/interval_set.hpp>
+#include <map>
 #include <numeric>
+#include <set>
 
 namespace backplane::detail {
 namespace {
 
-using AddressRange = boost::icl::right_open_interval<std::uint64_t>;
-using AddressSet = boost::icl::interval_set<std::uint64_t, std::less, AddressRange>;
+using Sequence = std::vector<std::size_t>;
+using Place = LifetimePacking::Place;
 
-/// The addresses that are taken at each step. It is a segment tree over the steps, so a buffer's
-/// cost does not grow with the number of others.
-class Occupancy {
+/// Packing by rank is tighter, but its time grows with the square of the count.
+constexpr std::size_t most_to_pack_by_rank = 8192;
+
+template <class Key>
+Sequence sorted_by(std::span<const Lifetime> buffers, const Key& key) {
+  Sequence order(buffers.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](std::size_t i) { return key(buffers[i]); });
+  return order;
+}
+
+void put(LifetimePacking& packing, std::size_t buffer, Place place, std::uint64_t bytes) {
+  packing.places[buffer] = place;
+  packing.slab_bytes.resize(std::max(packing.slab_bytes.size(), place.slab + 1));
+  packing.slab_bytes[place.slab] = std::max(packing.slab_bytes[place.slab], place.offset + bytes);
+}
+
+/// Places the buffers in that order, each at the lowest address that is free for its whole
+/// lifetime. The slabs lie end to end in one space of addresses; one that is not split is 1 long.
+LifetimePacking pack_by_rank(std::span<const Lifetime> buffers, const Sequence& order,
+                             std::uint64_t max_slab, bool splits_slabs) {
+  struct Placed {
+    std::uint64_t start, end;
+    std::size_t first, last;
+  };
+  const std::uint64_t slab = splits_slabs ? max_slab : 1;
+  std::vector<Placed> placed;  // By their starts.
+  LifetimePacking packing{std::vector<Place>(buffers.size()), {}};
+  for (const std::size_t i : order) {
+    const Lifetime& life = buffers[i];
+    const std::uint64_t length = splits_slabs ? life.bytes : 1;
+    std::uint64_t start = 0;
+    for (const Placed& other : placed) {
+      if (other.start >= start + length) break;
+      if (other.end <= start || other.last < life.first || life.last < other.first) continue;
+      start = other.end;
+      if (start % slab + length > slab) start += slab - start % slab;
+    }
+    placed.insert(std::ranges::upper_bound(placed, start, {}, &Placed::start),
+                  {start, start + length, life.first, life.last});
+    put(packing, i, {start / slab, start % slab}, life.bytes);
+  }
+  return packing;
+}
+
+/// The free ranges of some slabs, as a best-fit allocator keeps them.
+class FreeRanges {
  public:
-  explicit Occupancy(std::size_t steps) : leaves_(std::bit_ceil(steps)), nodes_(2 * leaves_) {}
+  FreeRanges(std::uint64_t max_slab, bool splits_slabs)
+      : max_slab_(max_slab), splits_slabs_(splits_slabs) {}
 
-  /// Sets that together have every address that is taken at some step of the lifetime.
-  std::vector<const AddressSet*> during(const Lifetime& life) {
-    std::vector<const AddressSet*> sets;
-    visit(life, [&](Node& node, bool is_inside) {
-      const AddressSet& taken = is_inside ? node.at_some_step : node.at_every_step;
-      if (!taken.empty()) sets.push_back(&taken);
-    });
-    return sets;
+  Place take(std::uint64_t bytes) {
+    // A slab that is not split serves sizes within an eighth of each other, and grows to them.
+    const auto best = by_length_.lower_bound({splits_slabs_ ? bytes : bytes - bytes / 8, {}});
+    const bool fits =
+        best != by_length_.end() && (splits_slabs_ || best->first <= bytes + bytes / 8);
+    const auto [length, start] = fits ? *best : std::pair(max_slab_, Start(slabs_++, 0));
+    if (fits) remove(by_start_.find(start));
+    if (splits_slabs_ && length > bytes) add({start.first, start.second + bytes}, length - bytes);
+    return {start.first, start.second};
   }
 
-  void take(const Lifetime& life, const AddressRange& range) {
-    visit(life, [&](Node& node, bool is_inside) {
-      node.at_some_step.add(range);
-      if (is_inside) node.at_every_step.add(range);
-    });
+  void give_back(Place place, std::uint64_t bytes) {
+    Start start(place.slab, place.offset);
+    if (const auto next = by_start_.find({place.slab, place.offset + bytes});
+        next != by_start_.end())
+      bytes += remove(next);
+    if (auto previous = by_start_.lower_bound(start); previous != by_start_.begin()) {
+      const auto [before, length] = *--previous;
+      if (Start(before.first, before.second + length) == start)
+        start = before, bytes += remove(previous);
+    }
+    add(start, bytes);
   }
 
  private:
-  struct Node {
-    AddressSet at_every_step, at_some_step;
-  };
+  using Start = std::pair<std::size_t, std::uint64_t>;  ///< A slab, and an offset in it.
 
-  /// Visits the largest nodes inside the lifetime, and those above them.
-  template <class Visit>
-  void visit(const Lifetime& life, const Visit& visit_node, std::size_t index = 1) {
-    const std::size_t width = leaves_ / std::bit_floor(index);
-    const std::size_t first = index * width - leaves_;
-    if (first > life.last || first + width <= life.first) return;
-    const bool is_inside = life.first <= first && first + width <= life.last + 1;
-    visit_node(nodes_[index], is_inside);
-    if (is_inside) return;
-    visit(life, visit_node, 2 * index);
-    visit(life, visit_node, 2 * index + 1);
+  void add(Start start, std::uint64_t length) {
+    by_start_.emplace(start, length);
+    by_length_.emplace(length, start);
+  }
+  std::uint64_t remove(std::map<Start, std::uint64_t>::iterator range) {
+    const auto [start, length] = *range;
+    by_start_.erase(range);
+    by_length_.erase({length, start});
+    return length;
   }
 
-  std::size_t leaves_;
-  std::vector<Node> nodes_;  ///< The children of node i are 2i and 2i + 1.
+  std::uint64_t max_slab_;
+  bool splits_slabs_;
+  std::size_t slabs_ = 0;
+  std::map<Start, std::uint64_t> by_start_;
+  std::set<std::pair<std::uint64_t, Start>> by_length_;
 };
 
-/// The lowest free range of that length which lies within one slab.
-AddressRange lowest_free(const std::vector<const AddressSet*>& taken, std::uint64_t length,
-                         std::uint64_t slab) {
-  for (std::uint64_t start = 0;;) {
-    if (start % slab + length > slab) start += slab - start % slab;
-    const AddressRange wanted(start, start + length);
-    for (const AddressSet* set : taken) {
-      if (const auto [first, end] = set->equal_range(wanted); first != end)
-        start = std::max(start, std::prev(end)->upper());
+/// Allocates and frees the buffers step by step, as eager work would.
+LifetimePacking pack_by_time(std::span<const Lifetime> buffers, std::uint64_t max_slab,
+                             bool splits_slabs) {
+  const Sequence endings = sorted_by(buffers, [](const Lifetime& life) { return life.last; });
+  auto ended = endings.begin();
+  FreeRanges free(max_slab, splits_slabs);
+  LifetimePacking packing{std::vector<Place>(buffers.size()), {}};
+  for (const std::size_t i : sorted_by(buffers, [](const Lifetime& life) { return life.first; })) {
+    for (; buffers[*ended].last < buffers[i].first; ++ended) {
+      const Place place = packing.places[*ended];
+      free.give_back(place, splits_slabs ? buffers[*ended].bytes : packing.slab_bytes[place.slab]);
     }
-    if (start == wanted.lower()) return wanted;
-  }
-}
-
-/// Places the buffers one by one, each at the lowest address that is free for its whole lifetime.
-LifetimePacking pack_in_order(std::span<const Lifetime> buffers, std::span<const std::size_t> order,
-                              std::uint64_t max_slab, bool splits_slabs) {
-  std::size_t steps = 1;
-  for (const Lifetime& life : buffers) steps = std::max(steps, life.last + 1);
-
-  // The slabs lie end to end in one space of addresses. One that is not split counts as 1 long.
-  const std::uint64_t slab = splits_slabs ? max_slab : 1;
-  Occupancy occupancy(steps);
-  LifetimePacking packing{std::vector<LifetimePacking::Place>(buffers.size()), {}};
-  for (const std::size_t i : order) {
-    const Lifetime& life = buffers[i];
-    const AddressRange range =
-        lowest_free(occupancy.during(life), splits_slabs ? life.bytes : 1, slab);
-    occupancy.take(life, range);
-    const LifetimePacking::Place& place =
-        packing.places[i] = {range.lower() / slab, range.lower() % slab};
-    packing.slab_bytes.resize(std::max(packing.slab_bytes.size(), place.slab + 1));
-    std::uint64_t& bytes = packing.slab_bytes[place.slab];
-    bytes = std::max(bytes, place.offset + life.bytes);
+    put(packing, i, free.take(buffers[i].bytes), buffers[i].bytes);
   }
   return packing;
 }
@@ -102,19 +132,21 @@ std::uint64_t total_bytes(const LifetimePacking& packing) {
 
 LifetimePacking pack_lifetimes(std::span<const Lifetime> buffers, std::uint64_t max_slab,
                                bool splits_slabs) {
-  const auto pack_by_falling = [&](auto key) {
-    std::vector<std::size_t> order(buffers.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(), [&](std::size_t i) { return key(buffers[i]); });
-    return pack_in_order(buffers, order, max_slab, splits_slabs);
+  LifetimePacking by_time = pack_by_time(buffers, max_slab, splits_slabs);
+  if (buffers.size() > most_to_pack_by_rank) return by_time;
+  const auto highest_first = [&](const auto& rank) {
+    Sequence order = sorted_by(buffers, rank);
+    std::ranges::reverse(order);
+    return pack_by_rank(buffers, order, max_slab, splits_slabs);
   };
-  // The first order leaves gaps where sizes creep upward, and the second where they differ widely.
-  return std::ranges::min({pack_by_falling([](const Lifetime& life) {
+  // Largest first leaves gaps where sizes creep upward, and longest first where they differ widely.
+  return std::ranges::min({highest_first([](const Lifetime& life) {
                              return std::pair(life.bytes, life.last - life.first);
                            }),
-                           pack_by_falling([](const Lifetime& life) {
+                           highest_first([](const Lifetime& life) {
                              return std::pair(life.last - life.first, life.bytes);
-                           })},
+                           }),
+                           std::move(by_time)},
                           {}, total_bytes);
 }
 

@@ -32,6 +32,11 @@ struct Region {
     Block& backing = block->place();
     return {&backing, block->backing_offset + offset, bytes, use};
   }
+  /// The same, but a placeholder that has none stays as it is.
+  Region resolved_if_placed() const {
+    return block != nullptr && block->is_placeholder && block->backing != nullptr ? resolved()
+                                                                                  : *this;
+  }
   Region used_for(Use other) const { return {block, offset, bytes, other}; }
 };
 

@@ -112,12 +112,12 @@ void plan_fallback(DeviceState& device, Plan& plan) {
 
 void run_on_cpu(StreamState& stream, const Plan& plan, std::span<const Region> regions,
                 std::span<const bp_scalar> scalars) {
-  const Scalars values(scalars.begin(), scalars.end());
+  std::vector<bp_scalar> values = to_vector(scalars);
   if (Recording* graph = stream.recording()) {
-    return graph->add_reissued(regions, [&stream, kept = share(plan), values,
-                                         operands = std::vector(regions.begin(), regions.end())] {
-      run_on_cpu(stream, *kept, operands, as_span(values));
-    });
+    return graph->add_reissued(
+        regions, [&stream, kept = share(plan), values, operands = to_vector(regions)] {
+          run_on_cpu(stream, *kept, operands, values);
+        });
   }
   const Signature& op = plan.signature;
   OpContext& context = OpContext::of(device_of(stream));
@@ -146,8 +146,7 @@ void run_on_cpu(StreamState& stream, const Plan& plan, std::span<const Region> r
   Task task{nullptr, false};
   if (plan.on_cpu) {
     task.body = [&cpu = context.cpu(), on_cpu = plan.on_cpu, staged, values] {
-      compute_now(cpu, *on_cpu, std::span(staged).first(staged.size() - 1), as_span(values),
-                  staged.back());
+      compute_now(cpu, *on_cpu, std::span(staged).first(staged.size() - 1), values, staged.back());
     };
   } else {
     task.body = hosts_computation(stream, plan, staged, scalars);

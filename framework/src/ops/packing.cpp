@@ -52,10 +52,10 @@ std::vector<PackedForm> packed_forms(const Signature& op, const Kernel& kernel) 
 }
 
 void run_on_packed_constants(StreamState& stream, const Ref<Plan>& plan,
-                             const PerOperand<Constant*>& constants,
-                             const PerOperand<Region>& regions, const Scalars& scalars) {
+                             std::span<Constant* const> constants, std::span<const Region> regions,
+                             std::span<const bp_scalar> scalars) {
   PerOperand<Constant::Copy> copies;
-  PerOperand<Region> packed = regions;
+  PerOperand<Region> packed(regions.begin(), regions.end());
   bool all_are_written = true;
   try {
     for (const PackedForm& form : plan->packed) {
@@ -70,16 +70,18 @@ void run_on_packed_constants(StreamState& stream, const Ref<Plan>& plan,
     if (copies.size() == plan->packed.size()) {
       // A graph can count only on a copy that is there: a failure may yet drop a packing.
       Recording* graph = all_are_written ? nullptr : stream.recording();
-      if (graph == nullptr) return run_plan(stream, *plan, as_span(packed), as_span(scalars));
-      return graph->add_reissued(as_span(regions), [=, &stream] {
-        run_on_packed_constants(stream, plan, constants, regions, scalars);
-      });
+      if (graph == nullptr) return run_plan(stream, *plan, as_span(packed), scalars);
+      return graph->add_reissued(
+          regions, [&stream, plan = plan, constants = to_vector(constants),
+                    regions = to_vector(regions), scalars = to_vector(scalars)] {
+            run_on_packed_constants(stream, plan, constants, regions, scalars);
+          });
     }
   } catch (const Error& error) {
     if (error.code() != ErrorCode::out_of_memory) throw;
   }
   copies.clear();
-  run_plan(stream, *unpacked_plan(device_of(stream), *plan), as_span(regions), as_span(scalars));
+  run_plan(stream, *unpacked_plan(device_of(stream), *plan), regions, scalars);
 }
 
 }  // namespace backplane::detail

@@ -11,7 +11,7 @@ std::vector<PackedForm> packed_forms(const Signature& op, const Kernel& kernel);
 /// `constants` has one for each operand. A packed copy only saves time, so where there is none to
 /// be had, the op runs on the constants as they are.
 void run_on_packed_constants(StreamState& stream, const Ref<Plan>& plan,
-                             const PerOperand<Constant*>& constants,
-                             const PerOperand<Region>& regions, const Scalars& scalars);
+                             std::span<Constant* const> constants, std::span<const Region> regions,
+                             std::span<const bp_scalar> scalars);
 
 }  // namespace backplane::detail

@@ -128,23 +128,26 @@ struct LongLaunch final : Work {
 
 /// A graph issues such an op anew at each replay.
 void run_with_supplied_scalars(StreamState& stream, const Ref<Plan>& plan,
-                               const PerOperand<Region>& regions, const Scalars& scalars) {
+                               std::span<const Region> regions,
+                               std::span<const bp_scalar> scalars) {
   if (Recording* graph = stream.recording()) {
-    return graph->add_reissued(as_span(regions), [=, &stream] {
+    return graph->add_reissued(regions, [&stream, plan = plan, regions = to_vector(regions),
+                                         scalars = to_vector(scalars)] {
       run_with_supplied_scalars(stream, plan, regions, scalars);
     });
   }
-  Scalars complete = scalars;
+  Scalars complete(scalars.begin(), scalars.end());
   plan->signature.definition->supply_scalars(device_of(stream), plan->signature,
                                              {complete.data(), complete.size()});
-  run_plan(stream, *plan, as_span(regions), as_span(complete));
+  run_plan(stream, *plan, regions, as_span(complete));
 }
 
 [[gnu::noinline]] void run_call_that_packs(StreamState& stream, const OpCall& call,
                                            const Ref<Plan>& plan, const Scalars& scalars) {
   PerOperand<Constant*> constants;
   for (const OpCall::Operand& operand : call.operands) constants.push_back(operand.constant);
-  run_on_packed_constants(stream, plan, constants, call.regions, scalars);
+  run_on_packed_constants(stream, plan, as_span(constants), as_span(call.regions),
+                          as_span(scalars));
 }
 
 OpCall copy_call(const Layout& dst, const Region& dst_region, const Layout& src,
@@ -168,7 +171,7 @@ void run_call(StreamState& stream, const OpCall& call, const Ref<Plan>& plan,
     }
   }
   if (call.definition.supply_scalars != nullptr && plan->route != ops::Route::refused)
-    return run_with_supplied_scalars(stream, plan, call.regions, scalars);
+    return run_with_supplied_scalars(stream, plan, as_span(call.regions), as_span(scalars));
   if (!plan->packed.empty()) return run_call_that_packs(stream, call, plan, scalars);
   run_plan(stream, *plan, as_span(call.regions), as_span(scalars));
 }

@@ -11,6 +11,11 @@ template <class T, std::size_t N>
 std::span<const T> as_span(const boost::container::small_vector<T, N>& list) {
   return {list.data(), list.size()};
 }
+/// A copy, for a function that outlives the call.
+template <class T>
+std::vector<T> to_vector(std::span<const T> list) {
+  return {list.begin(), list.end()};
+}
 inline Ref<Plan> share(const Plan& plan) { return const_cast<Plan*>(&plan); }
 
 /// Queues a host's call: tells the observer, and runs its plan. The scalars have been checked.

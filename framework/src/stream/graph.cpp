@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/log.hpp"
+#include "stream/deferred_waits.hpp"
 
 namespace backplane::detail {
 
@@ -58,7 +59,7 @@ class Recording::Run final : public Work {
   std::optional<bp_capture> capture_;
 };
 
-Recording::Recording(StreamState& stream) : stream_(&stream) {}
+Recording::Recording(StreamState& stream) : stream_(&stream), memory_(stream) {}
 Recording::~Recording() = default;
 
 void Recording::keep(std::span<const Region> regions) {
@@ -93,7 +94,7 @@ void Recording::add_reissued(std::span<const Region> regions, std::function<void
 }
 
 void Recording::finish() {
-  memory_.place(*stream_);
+  memory_.place();
   const auto key = [](const Region& region) {
     return std::tuple(region.block, region.offset, region.bytes, region.use);
   };
@@ -124,16 +125,36 @@ void Recording::replay() {
   outer->add_reissued({}, [inner = Ref<Recording>(this)] { inner->issue_steps(); });
 }
 
+void Recording::issue(const Step& step) {
+  if (!step.run) return step.issue();
+  stream_->submit_unrecorded({Ref<Work>(step.run), step.regions});
+}
+
+/// A host task may replay a graph too, so nobody waits for the stream under the lock. A thread that
+/// finds another's replay half issued issues the rest of that first.
 void Recording::issue_steps() {
-  std::unique_lock lock(replay_mutex_, std::defer_lock);
-  if (steps_.size() > 1 && memory_.has_temporaries()) lock.lock();
-  for (const Step& step : steps_) {
-    if (step.run) {
-      stream_->submit_unrecorded({Ref<Work>(step.run), step.regions});
-    } else {
-      step.issue();
-    }
+  const std::uint64_t count = steps_.size();
+  if (count < 2 || !memory_.has_temporaries()) {
+    for (const Step& step : steps_) issue(step);
+    return;
   }
+  std::unique_lock lock(replay_mutex_);
+  const std::uint64_t own = replays_++;
+  while (issued_steps_ < (own + 1) * count) {
+    const std::uint64_t replay = issued_steps_ / count;
+    DeferredWaits waits;
+    try {
+      issue(steps_[issued_steps_++ % count]);
+    } catch (const std::exception&) {
+      errors_[replay] = std::current_exception();
+      issued_steps_ = (replay + 1) * count;
+    }
+    if (!waits.are_owed()) continue;
+    lock.unlock();
+    waits.settle();
+    lock.lock();
+  }
+  if (const auto error = errors_.extract(own)) std::rethrow_exception(error.mapped());
 }
 
 }  // namespace backplane::detail

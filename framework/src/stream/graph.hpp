@@ -1,17 +1,20 @@
 #pragma once
 
+#include <exception>
+#include <map>
 #include <vector>
 
 #include "stream/graph_memory.hpp"
 
 namespace backplane::detail {
 
-/// What a `Graph` points to. One thread builds it, and then it never changes.
+/// What a `Graph` points to. One thread builds it, and then its steps never change.
 class Recording final : public Object {
  public:
   explicit Recording(StreamState& stream);
   ~Recording() override;
 
+  Ref<Block> allocate(std::uint64_t bytes) { return memory_.allocate(bytes); }
   void add(Command&& command);
   /// Adds work that is issued anew at each replay, and keeps its regions alive.
   void add_reissued(std::span<const Region> regions, std::function<void()> issue);
@@ -35,6 +38,7 @@ class Recording final : public Object {
   };
 
   void keep(std::span<const Region> regions);
+  void issue(const Step& step);
   void issue_steps();
 
   const Ref<StreamState> stream_;
@@ -43,9 +47,13 @@ class Recording final : public Object {
   std::vector<HostCall> calls_;
   std::vector<Step> steps_;
   int depth_ = 1;  ///< The levels of graphs in it, itself included.
-  /// Keeps the replays of two threads from interleaving, if they share temporaries. Number 0 in
+
+  /// Guards all below, which keep replays that share temporaries from interleaving. Number 0 in
   /// core/lock_order.hpp.
   std::mutex replay_mutex_;
+  std::uint64_t replays_ = 0;                           ///< Those that have been asked for.
+  std::uint64_t issued_steps_ = 0;                      ///< Of all of them.
+  std::map<std::uint64_t, std::exception_ptr> errors_;  ///< By replay, until its thread throws it.
 };
 
 }  // namespace backplane::detail

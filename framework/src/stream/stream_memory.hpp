@@ -15,6 +15,9 @@ class StreamMemory {
 
   /// Pinned host memory for the stream to copy through. Blocks while too much is in flight.
   Ref<Block> allocate_staging(std::uint64_t bytes);
+  /// Pinned host memory that is touched only in the order of the stream's work. So the next call
+  /// can reuse it at once, and none waits.
+  Ref<Block> allocate_host_scratch(std::uint64_t bytes);
   /// A block of at least `bytes`, which the stream keeps for the next call.
   Ref<Block> workspace(std::uint64_t bytes);
   /// For a stream that closes.

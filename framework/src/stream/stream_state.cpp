@@ -1,7 +1,10 @@
 /// How commands enter a stream, and are carried out.
 #include "stream/stream_state.hpp"
 
+#include <boost/container/small_vector.hpp>
+
 #include "core/exit.hpp"
+#include "stream/deferred_waits.hpp"
 #include "stream/graph.hpp"
 
 namespace backplane::detail {
@@ -42,6 +45,13 @@ void StreamState::check_may_block() const {
 
 // ---- Submitting ----
 
+Ref<Block> StreamState::allocate_in_mode(std::uint64_t bytes) {
+  Recording* graph = ThreadMode::find_recording(*this);
+  return graph != nullptr && device_memory().guard_bytes() == 0
+             ? graph->allocate(bytes)
+             : device_memory().device().allocate(bytes, &timeline_);
+}
+
 void StreamState::submit(Command&& command) {
   if (Recording* graph = recording()) return graph->add(std::move(command));
   submit_unrecorded(std::move(command));
@@ -58,8 +68,7 @@ void StreamState::submit_unrecorded(Command&& command) {
 
 /// Submits the command with real memory in place of its placeholders.
 [[gnu::noinline]] void StreamState::submit_resolved(Command&& command) {
-  std::vector<Region> regions;
-  regions.reserve(command.regions.size());
+  boost::container::small_vector<Region, 16> regions;
   for (const Region& region : command.regions) regions.push_back(region.resolved());
   for_each_address(command.action, [&](Address& address) {
     for (const Region& region : command.regions) {
@@ -68,7 +77,7 @@ void StreamState::submit_unrecorded(Command&& command) {
         address = Region{region.block, address.offset}.resolved().address();
     }
   });
-  command.regions = regions;
+  command.regions = {regions.data(), regions.size()};
   submit_unrecorded(std::move(command));
 }
 
@@ -145,6 +154,11 @@ void StreamState::wait_for_room(Lock& lock) {
   const auto backlog = [&] { return pending_.size() + activity_.running; };
   // A host task that queues work could be what the backlog is waiting for.
   if (backlog() < max_pending || Timeline::of_this_worker != nullptr) return;
+  if (DeferredWaits::defer([this] {
+        Lock later = timeline_.lock();
+        wait_for_room(later);
+      }))
+    return;
   timeline_.wait_for_progress(lock, [&] { return backlog() <= max_pending / 2; });
 }
 

@@ -66,9 +66,8 @@ class StreamState final : public Object, private Timeline::Owner {
   /// Device memory for work on this stream. `bytes` is not 0. While the stream is recorded it is a
   /// placeholder, unless an observer wants each buffer to have bytes of its own.
   Ref<Block> allocate(std::uint64_t bytes) {
-    if (!ThreadMode::is_plain() && ThreadMode::is_recording(*this) &&
-        device_memory().guard_bytes() == 0) [[unlikely]]
-      return device_memory().device().placeholder(bytes, timeline_);
+    if (!ThreadMode::is_plain()) [[unlikely]]
+      return allocate_in_mode(bytes);
     return device_memory().device().allocate(bytes, &timeline_);
   }
   /// Adds the command to a graph instead, if this thread is recording one here.
@@ -140,6 +139,7 @@ class StreamState final : public Object, private Timeline::Owner {
     std::uint64_t executed = 0;  ///< The actions that have been carried out.
   };
 
+  Ref<Block> allocate_in_mode(std::uint64_t bytes);
   Lock lock_to_submit();
   void submit_resolved(Command&& command);
   void wait_for_last_owner(Block& block);

@@ -29,10 +29,10 @@ void ThreadMode::note_submission_here() {
     mode->has_submitted_ = true;
 }
 
-bool ThreadMode::is_recording(const StreamState& stream) {
+Recording* ThreadMode::find_recording(const StreamState& stream) {
   const ThreadMode* mode = innermost_mode;
   while (mode != nullptr && mode->stream_ != &stream) mode = mode->outer_;
-  return mode != nullptr;
+  return mode != nullptr ? mode->recording_ : nullptr;
 }
 
 Recording* ThreadMode::recording(const StreamState& stream) {

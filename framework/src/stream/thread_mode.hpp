@@ -27,7 +27,7 @@ class ThreadMode {
   /// Null if the thread is not recording that stream. Throws in a parallel-for.
   static Recording* recording(const StreamState& stream);
   /// The same question, which a parallel-for may ask too.
-  static bool is_recording(const StreamState& stream);
+  static Recording* find_recording(const StreamState& stream);
   static void note_submission() {
     if (!is_plain()) note_submission_here();
   }

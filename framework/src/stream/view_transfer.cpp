@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/view_windows.hpp"
+#include "stream/graph.hpp"
 #include "stream/transfer.hpp"
 
 namespace backplane::detail {
@@ -14,26 +15,41 @@ using Window = ViewWindows::Window;
 constexpr std::uint64_t max_window_gap = 4 << 10;
 constexpr std::uint64_t max_batch_bytes = 4 << 20;
 
-/// Some consecutive windows of a view, and staging memory that holds them one after another.
+bool has_constant(const Region& region) {
+  return region.block->constants.overlap(region.offset, region.bytes);
+}
+
+/// Some consecutive windows of a view, and host memory that holds them one after another.
 struct Batch {
-  /// Calls `visit(window, staged)` with each window and its place in the staging memory.
+  /// Calls `visit(window, staged)` with each window and its place in that memory.
   template <class Visit>
   void for_each(const Visit& visit) const {
     for (std::int64_t i = 0; i < count; ++i) visit(windows->at(first + i), staged + i * pitch);
   }
-  void gather(std::byte* host) const {
-    for_each([&](const Window& window, const std::byte* from) {
+  /// Calls `visit(staged, host_offset, bytes)` with each run of elements.
+  template <class Visit>
+  void for_each_run(const Visit& visit) const {
+    for_each([&](const Window& window, std::byte* start) {
       windows->for_each_run(window, [&](auto offset, auto host_offset, auto bytes) {
-        std::memcpy(host + host_offset, from + offset, bytes);
+        visit(start + offset, host_offset, bytes);
       });
     });
   }
+  void gather(std::byte* host) const {
+    for_each_run([&](std::byte* run, auto at, auto bytes) { std::memcpy(host + at, run, bytes); });
+  }
   void scatter(const std::byte* host) const {
-    for_each([&](const Window& window, std::byte* to) {
-      windows->for_each_run(window, [&](auto offset, auto host_offset, auto bytes) {
-        std::memcpy(to + offset, host + host_offset, bytes);
-      });
-    });
+    for_each_run([&](std::byte* run, auto at, auto bytes) { std::memcpy(run, host + at, bytes); });
+  }
+  /// The regions that writing it names: the whole view, unless a constant lies in the gaps.
+  std::vector<Region> written(const Region& view) const {
+    if (!has_constant(view)) return {view.used_for(Use::write)};
+    std::vector<Region> parts;
+    for (std::int64_t i = 0; i < count; ++i) {
+      const Window window = windows->at(first + i);
+      parts.push_back(view.part(window.offset, window.bytes).used_for(Use::write));
+    }
+    return parts;
   }
 
   std::shared_ptr<const ViewWindows> windows;
@@ -42,17 +58,18 @@ struct Batch {
   std::byte* staged;
 };
 
-/// Calls `step(batch, staging)` for each batch, with new staging memory.
+/// Calls `step(batch, scratch)` for each batch. They share the scratch memory, in the stream's
+/// order.
 template <class Step>
 void in_batches(StreamState& stream, const ViewWindows& windows, const Step& step) {
   const auto shared = std::make_shared<const ViewWindows>(windows);
   const std::uint64_t pitch = windows.at(0).bytes;
-  const auto most = static_cast<std::int64_t>(std::max<std::uint64_t>(max_batch_bytes / pitch, 1));
+  const std::int64_t most = std::clamp<std::int64_t>(max_batch_bytes / pitch, 1, windows.count());
+  const Ref<Block> block = stream.memory().allocate_host_scratch(most * pitch);
+  const Region scratch{block.get(), 0, most * pitch, Use::read_write};
   for (std::int64_t first = 0; first < windows.count(); first += most) {
     const std::int64_t count = std::min(most, windows.count() - first);
-    const Ref<Block> block = stream.memory().allocate_staging(count * pitch);
-    const Region staging{block.get(), 0, count * pitch, Use::read_write};
-    step(Batch{shared, first, count, pitch, staging.host_pointer()}, staging);
+    step(Batch{shared, first, count, pitch, scratch.host_pointer()}, scratch);
   }
 }
 
@@ -83,8 +100,10 @@ struct WindowCopies final : Work {
 
 void submit_copies(StreamState& stream, CopyDirection direction, const Batch& batch,
                    const Region& view, const Region& staging) {
-  const std::array regions{
-      view.used_for(direction == CopyDirection::to_host ? Use::read : Use::write), staging};
+  std::vector<Region> regions = direction == CopyDirection::to_host
+                                    ? std::vector{view.used_for(Use::read)}
+                                    : batch.written(view);
+  regions.push_back(staging);
   stream.submit({Ref<Work>(new WindowCopies(stream.context(), direction, batch, view)), regions});
 }
 
@@ -102,33 +121,31 @@ void drain_queue(StreamState& stream) {
   if (failure) rethrow(failure);
 }
 
-/// Writes the elements of a batch whose windows have gaps. `fresh` has them; `merged` is the same
-/// batch on other staging memory. It is one task, so that no command comes between read and write.
-void write_around_gaps(StreamState& stream, const Region& view, const Batch& fresh,
-                       const Batch& merged) {
-  PluginContext& context = stream.context();
+/// Puts the elements of a batch into its host memory, and leaves the gaps alone.
+using FillBatch = std::function<void(const Batch& batch)>;
+
+/// Writes a batch whose windows have gaps. It is one task, so that no command comes between reading
+/// the gaps and writing them back.
+void write_around_gaps(StreamState& stream, const Region& view, const Batch& batch,
+                       const FillBatch& fill) {
   bp_queue queue = stream.queue_handle();
+  WindowCopies writes(stream.context(), CopyDirection::to_device, batch, view);
   SoleUser& users = view.block->sole_user;
   if (!users.try_claim(stream.timeline())) {
-    WindowCopies copies(context, CopyDirection::to_device, fresh, view);
-    return fresh.for_each([&](const Window& window, std::byte* staged) {
-      fresh.windows->for_each_run(window, [&](auto offset, auto /*host_offset*/, auto bytes) {
-        copies.copy_range(queue, window.offset + offset, staged + offset, bytes);
+    fill(batch);
+    return batch.for_each([&](const Window& window, std::byte* staged) {
+      batch.windows->for_each_run(window, [&](auto offset, auto /*host_offset*/, auto bytes) {
+        writes.copy_range(queue, window.offset + offset, staged + offset, bytes);
       });
     });
   }
   const auto end_claim = [](SoleUser* claimed) { claimed->end_claim(); };
   const std::unique_ptr<SoleUser, decltype(end_claim)> claim(&users, end_claim);
-  WindowCopies(context, CopyDirection::to_host, merged, view).run(queue);
+  WindowCopies(stream.context(), CopyDirection::to_host, batch, view).run(queue);
   drain_queue(stream);
-  fresh.for_each([&](const Window& window, const std::byte* staged) {
-    std::byte* to = merged.staged + (staged - fresh.staged);
-    fresh.windows->for_each_run(window, [&](auto offset, auto /*host_offset*/, auto bytes) {
-      std::memcpy(to + offset, staged + offset, bytes);
-    });
-  });
+  fill(batch);
   try {
-    WindowCopies(context, CopyDirection::to_device, merged, view).run(queue);
+    writes.run(queue);
   } catch (const Error&) {
     drain_queue(stream);  // The claim must outlast the copies that were taken.
     throw;
@@ -136,18 +153,17 @@ void write_around_gaps(StreamState& stream, const Region& view, const Batch& fre
   drain_queue(stream);
 }
 
-/// Queues the writing of a batch whose staging memory has, or will by then have, its elements.
+/// Queues the writing of a batch, whose elements `fill` takes from `source`.
 void submit_writes(StreamState& stream, const Batch& batch, const Region& view,
-                   const Region& staging) {
-  if (!batch.windows->have_gaps())
-    return submit_copies(stream, CopyDirection::to_device, batch, view, staging);
-  const Ref<Block> block = stream.memory().allocate_staging(staging.bytes);
-  const std::array regions{view.used_for(Use::write), staging,
-                           Region{block.get(), 0, staging.bytes, Use::write}};
-  Batch merged = batch;
-  merged.staged = regions[2].host_pointer();
-  Task task{[&stream, view, kept = Ref<Block>(view.block), batch, merged] {
-              write_around_gaps(stream, view.resolved(), batch, merged);
+                   const Region& scratch, const Region& source, const FillBatch& fill) {
+  const std::array regions{source.used_for(Use::read), scratch, view.used_for(Use::write)};
+  if (!batch.windows->have_gaps()) {
+    stream.submit({Task{[batch, fill = fill] { fill(batch); }, false}, std::span(regions).first(2),
+                   "scatter on the host"});
+    return submit_copies(stream, CopyDirection::to_device, batch, view, scratch);
+  }
+  Task task{[&stream, view, kept = Ref<Block>(view.block), batch, fill = fill] {
+              write_around_gaps(stream, view.resolved(), batch, fill);
             },
             false};
   task.uses_queue = true;
@@ -156,9 +172,8 @@ void submit_writes(StreamState& stream, const Batch& batch, const Region& view,
 
 ViewWindows windows_to_write(StreamState& stream, const Layout& view, const Region& region,
                              const Dims& host_strides) {
-  const Block* backing = region.block->backing;
-  const bool may_claim =
-      (backing != nullptr ? backing : region.block)->sole_user.may_be(stream.timeline());
+  const bool may_claim = !has_constant(region) &&
+                         region.resolved_if_placed().block->sole_user.may_be(stream.timeline());
   return {view, host_strides, may_claim ? max_window_gap : 0, max_batch_bytes};
 }
 
@@ -179,32 +194,60 @@ void copy_view(StreamState& stream, CopyDirection direction, const Layout& view,
     }
     return;
   }
+  const Region on_host = host.used_for(to_host ? Use::write : Use::read);
+  // A graph does not keep the scratch memory.
+  if (Recording* graph = stream.recording()) {
+    const Batch all{std::make_shared<ViewWindows>(windows), 0, windows.count(), 0, nullptr};
+    std::vector<Region> regions =
+        to_host ? std::vector{region.used_for(Use::read)} : all.written(region);
+    regions.push_back(on_host);
+    return graph->add_reissued(
+        regions, [=, &stream] { copy_view(stream, direction, view, region, host_strides, host); });
+  }
   std::byte* const pointer = host.host_pointer();
-  in_batches(stream, windows, [&](const Batch& batch, const Region& staging) {
-    const std::array regions{host.used_for(to_host ? Use::write : Use::read), staging};
-    if (to_host) {
-      submit_copies(stream, direction, batch, region, staging);
-      stream.submit({Task{[=] { batch.gather(pointer); }, false}, regions, "gather on the host"});
-    } else {
-      stream.submit({Task{[=] { batch.scatter(pointer); }, false}, regions, "scatter on the host"});
-      submit_writes(stream, batch, region, staging);
-    }
+  in_batches(stream, windows, [&](const Batch& batch, const Region& scratch) {
+    if (!to_host)
+      return submit_writes(stream, batch, region, scratch, host,
+                           [=](const Batch& it) { it.scatter(pointer); });
+    submit_copies(stream, direction, batch, region, scratch);
+    const std::array regions{on_host, scratch};
+    stream.submit({Task{[=] { batch.gather(pointer); }, false}, regions, "gather on the host"});
   });
 }
 
+/// The caller may reuse `src` at once, so each batch's elements are staged, without the gaps.
 void upload_view(StreamState& stream, const Layout& view, const Region& region, const void* src) {
-  in_batches(stream, windows_to_write(stream, view, region, dense_strides(view.shape)),
-             [&](const Batch& batch, const Region& staging) {
-               batch.scatter(static_cast<const std::byte*>(src));
-               submit_writes(stream, batch, region, staging);
-             });
+  const auto* const host = static_cast<const std::byte*>(src);
+  const ViewWindows windows = windows_to_write(stream, view, region, dense_strides(view.shape));
+  in_batches(stream, windows, [&](Batch batch, const Region& scratch) {
+    std::uint64_t bytes = 0;
+    batch.for_each([&](const Window& each, std::byte*) { bytes += windows.element_bytes(each); });
+    if (!windows.have_gaps()) bytes = batch.count * batch.pitch;
+    const Ref<Block> block = stream.memory().allocate_staging(bytes);
+    const Region staging{block.get(), 0, bytes, Use::read};
+    std::byte* const elements = staging.host_pointer();
+    if (!windows.have_gaps()) {
+      batch.staged = elements;
+      batch.scatter(host);
+      return submit_copies(stream, CopyDirection::to_device, batch, region, staging);
+    }
+    std::byte* to = elements;
+    batch.for_each_run(
+        [&](std::byte*, auto at, auto size) { to = std::copy_n(host + at, size, to); });
+    submit_writes(stream, batch, region, scratch, staging, [elements](const Batch& it) {
+      const std::byte* from = elements;
+      it.for_each_run([&](std::byte* run, auto, auto size) {
+        std::memcpy(run, std::exchange(from, from + size), size);
+      });
+    });
+  });
 }
 
 void download_view(StreamState& stream, void* dst, const Layout& view, const Region& region) {
   stream.check_may_block();
   in_batches(stream, {view, dense_strides(view.shape), max_window_gap, max_batch_bytes},
-             [&](const Batch& batch, const Region& staging) {
-               submit_copies(stream, CopyDirection::to_host, batch, region, staging);
+             [&](const Batch& batch, const Region& scratch) {
+               submit_copies(stream, CopyDirection::to_host, batch, region, scratch);
                stream.timeline().wait(*stream.mark());
                batch.gather(static_cast<std::byte*>(dst));
              });
