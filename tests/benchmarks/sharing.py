@@ -81,11 +81,21 @@ def main() -> None:
             lambda: rate([ours], name, 0.08),
         )
 
+    def measure_constant(name: str) -> None:
+        report(
+            f"{name}: time over that with plain weights",
+            options.rounds,
+            lambda: rate([other], name.removesuffix(", constant"), 0.08),
+            lambda: rate([ours], name, 0.08),
+        )
+
     print("| Workload | Median | Middle half |\n|---|---|---|")
     chosen = [name for name in ours.workloads if re.search(options.filter, name)]
-    for name in SHARED_WORKLOADS:
-        if name in chosen:
+    for name in chosen:
+        if name in SHARED_WORKLOADS:
             measure_sharing(name)
+        if name.endswith(", constant"):
+            measure_constant(name)
     mean = statistics.geometric_mean(map(measure_alone, chosen))
     print(f"| geometric mean of the times alone | {mean:.2f} | |")
 

@@ -35,6 +35,36 @@ Workload product(std::int64_t m, std::int64_t k, std::int64_t n) {
   };
 }
 
+/// A product with transposed weights, as a model stores them.
+Workload linear(std::int64_t rows, bp::DType dtype, bool is_constant) {
+  return [=](const bp::Stream& on) -> Step {
+    const bp::Tensor w = random(on, {3072, 768}, dtype);
+    return [on, x = random(on, {rows, 768}, dtype), y = on.empty({rows, 3072}, dtype),
+            weights = (is_constant ? on.constant(w) : w).transpose()] {
+      ops::matmul(on, y, x, weights);
+    };
+  };
+}
+
+Step graph_of_adds(const bp::Stream& on) {
+  const bp::Tensor x = random(on, {16});
+  const bp::Tensor y = on.empty({16});
+  return [graph = on.record_graph([&] {
+    for (int i = 0; i < 100; ++i) ops::add(on, y, x, x);
+  })] { graph.replay(); };
+}
+
+/// Queues small ops on an asynchronous stream, and waits for them.
+Workload queued_adds(int count) {
+  return [=](const bp::Stream& first) -> Step {
+    const bp::Stream on = first.device().stream(1);
+    return [=, x = random(on, {16}), y = on.empty({16})] {
+      for (int i = 0; i < count; ++i) ops::add(on, y, x, x);
+      on.synchronize();
+    };
+  };
+}
+
 /// With `trains`, the two gradients too. Otherwise the weights are constant.
 Workload convolution(bool trains, const bp::Dims& image, std::int64_t filters, std::int64_t window,
                      std::int64_t stride, std::int64_t groups = 1) {
@@ -73,8 +103,11 @@ std::map<std::string, Workload> workloads() {
   const auto add = [](auto& on, auto& y, auto& x) { ops::add(on, y, x, x); };
   const auto copy = [](auto& on, auto& y, auto& x) { ops::copy(on, y, x); };
   const auto softmax = [](auto& on, auto& y, auto& x) { ops::softmax(on, y, x); };
-  return {
+  std::map<std::string, Workload> all{
       {"dense layer", dense_layer},
+      {"graph of 100 adds", graph_of_adds},
+      {"queue 1000 adds", queued_adds(1000)},
+      {"round trip", queued_adds(1)},
       {"add 16", unary({16}, add)},
       {"add 64 Ki", unary({1 << 16}, add)},
       {"add 4 Mi", unary({1 << 22}, add)},
@@ -109,6 +142,15 @@ std::map<std::string, Workload> workloads() {
       {"train 8x64x56, 1x1 by 2", convolution(true, {8, 64, 56, 56}, 128, 1, 2)},
       {"train 8x128x28, 32 groups", convolution(true, {8, 128, 28, 28}, 128, 3, 1, 32)},
   };
+  for (const std::int64_t rows : {1, 4, 32, 128}) {
+    for (const auto& [dtype, name] :
+         {std::pair{bp::DType::f32, "f32"}, {bp::DType::bf16, "bf16"}}) {
+      const std::string plain = "linear " + std::to_string(rows) + "x768x3072 in " + name;
+      all[plain] = linear(rows, dtype, false);
+      all[plain + ", constant"] = linear(rows, dtype, true);
+    }
+  }
+  return all;
 }
 
 double steps_a_second(const Step& step, double limit) {
