@@ -38,7 +38,8 @@ void PackedProduct<T>::pack(std::byte* packed, const std::byte* b) const {
         Copier({dtype_of<T>, shape, {block.columns, 1}}, {whole.dtype, shape, whole.strides})
             .copy_part(rows.data(), b + first * size_of(whole.dtype), 0, shape.product());
         const bool is_whole = block.columns == band;
-        if (is_whole) simd().of<T>().pack(panels.data(), {rows.data(), band, 1}, band, block.rows);
+        if (is_whole)
+          simd().of<T>().pack(panels.data(), whole.dtype, {rows.data(), band, 1}, band, block.rows);
         narrow(packed + block.offset, 1, is_whole ? panels.data() : rows.data(), 1,
                shape.product());
       });
@@ -56,20 +57,17 @@ void PackedProduct<T>::operator()(const typename Products<T>::Data& data, T alph
     for (std::int64_t i = begin; i < end; ++i) {
       const auto matrices = op_.at(data, i / bands_);
       for_each_block(i % bands_, [&](const Block& block) {
-        const auto* b = reinterpret_cast<const T*>(data[2] + block.offset);
-        if (widen != nullptr) {
-          widen(widened.data(), data[2] + block.offset, block.rows * block.columns);
-          b = widened.data();
-        }
+        const std::byte* b = data[2] + block.offset;
         const Matrix<T> c = matrices.c.from(0, block.column);
         const Matrix<const T> a = matrices.a.from(0, block.row);
         const T kept = block.row == 0 ? beta : T{1};
-        if (block.columns == band) {
-          vectors.multiply_packed(c, a, b, op_.m, band, block.rows, alpha, kept);
-        } else {
-          vectors.multiply(c, a, {b, block.columns, 1}, op_.m, block.columns, block.rows, alpha,
-                           kept);
-        }
+        if (block.columns == band)
+          return vectors.multiply_packed(c, a, b, op_.b.dtype, op_.m, band, block.rows, alpha,
+                                         kept);
+        if (widen != nullptr) widen(widened.data(), b, block.rows * block.columns);
+        const T* rows = widen != nullptr ? widened.data() : reinterpret_cast<const T*>(b);
+        vectors.multiply(c, a, {rows, block.columns, 1}, op_.m, block.columns, block.rows, alpha,
+                         kept);
       });
     }
   };

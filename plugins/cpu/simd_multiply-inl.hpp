@@ -32,10 +32,43 @@ HWY_INLINE void update_row(D d, T* out, std::int64_t stride, std::int64_t count,
     out[j * stride] = sums[j] + (beta == 0 ? 0 : beta * out[j * stride]);
 }
 
+/// Loads two vectors from elements of their own type, or for f32 from f16 or bf16. The two vectors'
+/// bf16 elements alternate, so that a shift and a mask widen them.
+template <class D, class Stored, class V>
+HWY_INLINE void load_pair(D d, const Stored* from, V& left, V& right) {
+  const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
+  if constexpr (std::is_same_v<Stored, hn::TFromD<D>>) {
+    left = hn::LoadU(d, from);
+    right = hn::LoadU(d, from + lanes);
+  } else if constexpr (std::is_same_v<Stored, BFloat16>) {
+    const hn::RebindToUnsigned<D> words;
+    const auto both = hn::LoadU(words, reinterpret_cast<const std::uint32_t*>(from));
+    left = hn::BitCast(d, hn::ShiftLeft<16>(both));
+    right = hn::BitCast(d, hn::And(both, hn::Set(words, 0xffff0000)));
+  } else {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    const hn::Rebind<hwy::float16_t, D> halves;
+    left = hn::PromoteTo(d, hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(from)));
+    right =
+        hn::PromoteTo(d, hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(from + lanes)));
+#else
+    std::array<float, 2 * hn::MaxLanes(D())> wide;
+    cast_run<float, Stored>(wide.data(), from, 2 * lanes);
+    load_pair(d, wide.data(), left, right);
+#endif
+  }
+}
+
+/// Where `multiply_rows` reads its panel.
+enum class Reads {
+  panel,
+  b,
+  b_into_panel,  ///< It stores the panel on the way, which hides the wait for memory.
+};
+
 /// Up to `Rows` rows of `a` times a panel that is two vectors wide; six rows fill 16 registers.
-/// `Packs`: the panel is read from `b` and stored on the way, which hides the wait for memory.
-template <int Rows, bool Packs, class D, class T>
-HWY_INLINE void multiply_rows(D d, Matrix<T> c, Matrix<const T> a, Matrix<const T> b, T* panel,
+template <int Rows, Reads reads, class D, class T, class Stored>
+HWY_INLINE void multiply_rows(D d, Matrix<T> c, Matrix<const T> a, Matrix<const Stored> b, T* panel,
                               std::int64_t rows, std::int64_t columns, std::int64_t depth, T alpha,
                               T beta) {
   const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
@@ -49,12 +82,17 @@ HWY_INLINE void multiply_rows(D d, Matrix<T> c, Matrix<const T> a, Matrix<const 
   std::int64_t at = 0;
   for (const T* end = panel + 2 * lanes * depth; panel != end;
        panel += 2 * lanes, at += a.column_stride) {
-    const auto left = hn::LoadU(d, Packs ? b.data : panel);
-    const auto right = hn::LoadU(d, (Packs ? b.data : panel) + lanes);
-    if constexpr (Packs) {
-      hn::Store(left, d, panel);
-      hn::Store(right, d, panel + lanes);
-      __builtin_prefetch(b.data + 2 * lanes, 0, 2);  // The next panel.
+    auto left = left0, right = left0;
+    if constexpr (reads == Reads::panel) {
+      load_pair(d, panel, left, right);
+    } else {
+      load_pair(d, b.data, left, right);
+      if constexpr (reads == Reads::b_into_panel) {
+        hn::Store(left, d, panel);
+        hn::Store(right, d, panel + lanes);
+      }
+      // The next panel, or what follows in a packed matrix.
+      __builtin_prefetch(b.data + (std::is_same_v<Stored, T> ? 2 * lanes : 1024), 0, 2);
       b.data += b.row_stride;
     }
     multiply_pair(d, from[0][at], left, right, left0, right0);
@@ -113,22 +151,24 @@ HWY_INLINE void for_each_panel(std::int64_t n, std::int64_t k, const Visit& visi
 }
 
 /// All rows of `a` times one panel, which is filled from `b` on the way if that has data.
-template <class T>
-HWY_NOINLINE void multiply_panel(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, T* panel,
+template <class T, class Stored>
+HWY_NOINLINE void multiply_panel(Matrix<T> c, Matrix<const T> a, Matrix<const Stored> b, T* panel,
                                  std::int64_t m, std::int64_t columns, std::int64_t depth, T alpha,
                                  T beta) {
   const PanelTag<T> d;
   for (std::int64_t row = 0, rows = 0; row < m; row += rows) {
     // Eight rows are better cut into fours than into six and two.
     rows = m - row == 8 || m - row == 7 ? 4 : std::min<std::int64_t>(6, m - row);
-    if (row == 0 && b.data != nullptr) {
-      multiply_rows<6, true>(d, c, a, b, panel, rows, columns, depth, alpha, beta);
+    if (!std::is_same_v<Stored, T> && m <= 4) {
+      multiply_rows<4, Reads::b>(d, c, a, b, panel, rows, columns, depth, alpha, beta);
+    } else if (row == 0 && b.data != nullptr) {
+      multiply_rows<6, Reads::b_into_panel>(d, c, a, b, panel, rows, columns, depth, alpha, beta);
     } else if (rows > 4) {
-      multiply_rows<6, false>(d, c.from(row, 0), a.from(row, 0), b, panel, rows, columns, depth,
-                              alpha, beta);
+      multiply_rows<6, Reads::panel>(d, c.from(row, 0), a.from(row, 0), b, panel, rows, columns,
+                                     depth, alpha, beta);
     } else {
-      multiply_rows<4, false>(d, c.from(row, 0), a.from(row, 0), b, panel, rows, columns, depth,
-                              alpha, beta);
+      multiply_rows<4, Reads::panel>(d, c.from(row, 0), a.from(row, 0), b, panel, rows, columns,
+                                     depth, alpha, beta);
     }
   }
 }
@@ -153,27 +193,54 @@ void multiply(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, std::int64_t m,
 }
 
 template <class T>
-void pack_matrix(T* packed, Matrix<const T> b, std::int64_t n, std::int64_t k) {
+void pack_matrix(T* packed, DType stored, Matrix<const T> b, std::int64_t n, std::int64_t k) {
   const PanelTag<T> d;
   for_each_panel<T>(n, k,
                     [&](std::int64_t start, std::int64_t depth, std::int64_t column,
                         std::int64_t columns) HWY_ATTR {
                       pack_panel(d, packed, b.from(start, column), depth, columns);
-                      packed += depth * 2 * hn::Lanes(d);
+                      const std::size_t lanes = hn::Lanes(d);
+                      for (std::int64_t i = 0; i < depth; ++i, packed += 2 * lanes) {
+                        if (stored != DType::bf16) continue;
+                        std::array<T, 128 / sizeof(T)> row;
+                        std::copy_n(packed, 2 * lanes, row.begin());
+                        for (std::size_t j = 0; j < 2 * lanes; ++j)
+                          packed[j] = row[j % 2 * lanes + j / 2];
+                      }
+                    });
+}
+
+template <class T, class Stored>
+void multiply_stored(Matrix<T> c, Matrix<const T> a, const Stored* packed, std::int64_t m,
+                     std::int64_t n, std::int64_t k, T alpha, T beta) {
+  const auto width = static_cast<std::int64_t>(2 * hn::Lanes(PanelTag<T>()));
+  for_each_panel<T>(n, k,
+                    [&](std::int64_t start, std::int64_t depth, std::int64_t column,
+                        std::int64_t columns) HWY_ATTR {
+                      const T kept = start == 0 ? beta : T{1};
+                      if constexpr (std::is_same_v<Stored, T>) {
+                        multiply_panel(c.from(0, column), a.from(0, start), Matrix<const T>{},
+                                       const_cast<T*>(packed), m, columns, depth, alpha, kept);
+                      } else {
+                        alignas(64) std::array<T, 128 / sizeof(T) * max_panel_depth> panel;
+                        multiply_panel(c.from(0, column), a.from(0, start),
+                                       Matrix<const Stored>{packed, width, 1}, panel.data(), m,
+                                       columns, depth, alpha, kept);
+                      }
+                      packed += depth * width;
                     });
 }
 
 template <class T>
-void multiply_packed(Matrix<T> c, Matrix<const T> a, const T* packed, std::int64_t m,
-                     std::int64_t n, std::int64_t k, T alpha, T beta) {
-  for_each_panel<T>(
-      n, k,
-      [&](std::int64_t start, std::int64_t depth, std::int64_t column, std::int64_t columns)
-          HWY_ATTR {
-            multiply_panel(c.from(0, column), a.from(0, start), {}, const_cast<T*>(packed), m,
-                           columns, depth, alpha, start == 0 ? beta : T{1});
-            packed += depth * 2 * hn::Lanes(PanelTag<T>());
-          });
+void multiply_packed(Matrix<T> c, Matrix<const T> a, const void* packed, DType stored,
+                     std::int64_t m, std::int64_t n, std::int64_t k, T alpha, T beta) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (stored == DType::f16)
+      return multiply_stored(c, a, static_cast<const Half*>(packed), m, n, k, alpha, beta);
+    if (stored == DType::bf16)
+      return multiply_stored(c, a, static_cast<const BFloat16*>(packed), m, n, k, alpha, beta);
+  }
+  multiply_stored(c, a, static_cast<const T*>(packed), m, n, k, alpha, beta);
 }
 
 }  // namespace backplane::cpu::HWY_NAMESPACE
