@@ -81,6 +81,10 @@ foreach(source IN LISTS sources)
   endif()
 endforeach()
 
+# That batch is large enough for GCC to stop inlining even the smallest functions.
+set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/backplane.dir/Unity/unity_calls_cxx.cxx
+  PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=150>)
+
 # A wheel cannot hold links, so it has the library under its soname alone.
 if(SKBUILD)
   install(TARGETS backplane EXPORT BackplaneTargets LIBRARY NAMELINK_SKIP)

@@ -145,6 +145,27 @@ TEST(Routing, NeedsOnlyLayoutsAndWorksOutTheOutputs) {
   EXPECT_ERROR(output_of("neg", {Layout{DType::f32, {2}, {-1}}}, {}), invalid_argument, "negative");
 }
 
+TEST(Ops, APlanOutlivesItsEvictionDuringACall) {
+  const Device device = open("cpu");
+  std::atomic<bool> is_done = false;
+  run_on_threads(3, [&](int thread) {
+    const Stream stream = device.stream(thread);
+    const Tensor x = upload(stream, std::vector<float>(2000, 2));
+    const Tensor y = stream.empty({2000});
+    if (thread == 0) {
+      for (std::int64_t i = 0; i < 6000; ++i) {
+        ops::neg(stream, y.slice(0, 0, 1 + i % 1500), x.slice(0, 0, 1 + i % 1500));
+        if (i % 64 == 0) device.trim();
+      }
+      is_done = true;
+    }
+    do {
+      ops::rms_norm(stream, y, x, {.epsilon = 12});
+      ASSERT_THAT(stream.download<float>(y), ::testing::Each(::testing::FloatEq(0.5)));
+    } while (!is_done);
+  });
+}
+
 TEST(Definitions, AgreeWithTheTableThatPluginsWereBuiltWith) {
   using ops::detail::Parameter;
   const auto names = [](const std::vector<Parameter>& parameters, std::size_t count) {

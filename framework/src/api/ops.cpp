@@ -24,49 +24,61 @@ DeviceState& target_device(ops::Target target) {
 }
 
 [[gnu::always_inline]] inline void set_operand(const DeviceState& device, OpCall& call,
-                                               std::size_t index, const Tensor& tensor) {
+                                               std::size_t index, const Tensor& tensor, Use use) {
   const BufferState& buffer = state_of(tensor.buffer());
   if (buffer.device != &device) refuse_operand(device, call, index, buffer);
-  const bool is_output = index < call.output_count;
-  const Region& region = call.regions[index] =
-      buffer.region(tensor.offset(), tensor.layout(), is_output ? Use::write : Use::read);
-  const bool may_pack = !is_output && region.bytes > 0 && call.named == nullptr;
-  call.operands[index] = {&tensor.layout(), &tensor, may_pack ? Constant::of(buffer) : nullptr};
+  const Region region = buffer.region(tensor.offset(), tensor.layout(), use);
+  const bool may_pack = use == Use::read && region.bytes > 0 && call.named == nullptr;
+  call.set(index, device.memory(), tensor.layout(), region);
+  call.operands[index].tensor = &tensor;
+  if (may_pack) call.operands[index].constant = Constant::of(buffer);
 }
 
 /// Plans the call, and runs it or answers the query.
 [[gnu::always_inline]] inline void plan_and_run(ops::Target target, DeviceState& device,
                                                 OpCall& call, std::span<const ops::Scalar> given) {
   call.allows_tf32 = OpContext::of(device).allows_tf32.load(std::memory_order_relaxed);
-  const Ref<Plan> plan = plan_for(device, call);
+  const PlanLoan plan = plan_for(device, call);
   Scalars scalars;
   for (const ops::Scalar& scalar : given) scalars.push_back(scalar.raw());
   if (!scalars.empty() || !call.definition.scalars.empty()) check_scalars(plan->signature, scalars);
-  if (target.stream != nullptr) return run_call(state_of(*target.stream), call, plan, scalars);
+  if (target.stream != nullptr) return run_call(state_of(*target.stream), call, *plan, scalars);
   // A `Query` is from before there were decompositions.
   target.query->route =
       plan->route == ops::Route::decomposed ? ops::Route::dense_copies : plan->route;
   target.query->reason = plan->reason;
 }
 
-void run_standard_op(ops::Target target, const OpDefinition& op,
-                     std::span<const Tensor* const> outputs, std::span<const Tensor* const> inputs,
-                     std::span<const ops::Scalar> scalars, std::span<const Numbers> attributes) {
+bool is_given(const Tensor* tensor) { return tensor != nullptr && *tensor; }
+
+/// A host that was built for a later version may list more operands, if it leaves them out.
+[[gnu::cold]] std::span<const Tensor* const> known_part(const OpDefinition& op,
+                                                        std::span<const Tensor* const> tensors,
+                                                        std::size_t count) {
+  if (tensors.size() <= count) return tensors;
+  if (std::ranges::any_of(tensors.subspan(count), is_given))
+    refuse(op.name, " has operands that this version of Backplane does not know");
+  return tensors.first(count);
+}
+
+[[gnu::always_inline]] inline void run_standard_op(ops::Target target, const OpDefinition& op,
+                                                   std::span<const Tensor* const> outputs,
+                                                   std::span<const Tensor* const> inputs,
+                                                   std::span<const ops::Scalar> scalars,
+                                                   std::span<const Numbers> attributes) {
   DeviceState& device = target_device(target);
   OpCall call(op, op.outputs.size(), op.inputs.size());
   call.attributes = attributes;
-  const auto add = [&](std::span<const Tensor* const> tensors, std::size_t index, std::size_t end) {
-    for (const Tensor* tensor : tensors) {
-      if (tensor != nullptr && *tensor) {
-        if (index >= end)
-          refuse(op.name, " has operands that this version of Backplane does not know");
-        set_operand(device, call, index, *tensor);
-      }
-      ++index;
-    }
-  };
-  add(outputs, 0, call.output_count);
-  add(inputs, call.output_count, call.operands.size());
+  if (outputs.size() > op.outputs.size() || inputs.size() > op.inputs.size()) [[unlikely]] {
+    outputs = known_part(op, outputs, op.outputs.size());
+    inputs = known_part(op, inputs, op.inputs.size());
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (is_given(outputs[i])) set_operand(device, call, i, *outputs[i], Use::write);
+  }
+  for (std::size_t i = 0, first = call.output_count; i < inputs.size(); ++i) {
+    if (is_given(inputs[i])) set_operand(device, call, first + i, *inputs[i], Use::read);
+  }
   plan_and_run(target, device, call, scalars);
 }
 
@@ -182,7 +194,7 @@ void detail::run(Target target, std::string_view name, std::span<const Tensor> o
   call.named = &named;
   for (std::size_t i = 0; i < call.operands.size(); ++i) {
     const Tensor& tensor = i < outputs.size() ? outputs[i] : inputs[i - outputs.size()];
-    if (tensor) set_operand(device, call, i, tensor);
+    if (tensor) set_operand(device, call, i, tensor, i < outputs.size() ? Use::write : Use::read);
   }
   if (const Implementation* version = hosts_version(device, name)) {
     if (target.query != nullptr) {
@@ -233,7 +245,7 @@ Routing detail::route_of(const Device& asked, std::string_view name, const Layou
     call.named = &named.emplace(named_call(device, name, scalars.size(), attributes));
     if (hosts_version(device, name) != nullptr) return answer;
   }
-  const Ref<Plan> plan = plan_for(device, call);
+  const PlanLoan plan = plan_for(device, call);
   Scalars values;
   for (const Scalar& scalar : scalars) values.push_back(scalar.raw());
   if (!values.empty()) check_scalars(plan->signature, values);

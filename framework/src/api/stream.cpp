@@ -37,7 +37,8 @@ void check_sizes(std::uint64_t dst, std::uint64_t src) {
 }
 
 void check_apart(StreamState& stream, const Region& dst, const Region& src) {
-  if (stream.device_memory().spans_overlap(dst, src))
+  if (const DeviceMemory& memory = stream.device_memory();
+      memory.place_of(dst).overlaps(memory.place_of(src)))
     refuse("the source and the destination of a copy overlap");
 }
 
@@ -198,7 +199,7 @@ void Stream::copy_items(const Buffer& dst, const Buffer& src, const ItemType& ty
   const std::array regions{operands.add(dst, Use::write), operands.add(src, Use::read)};
   check_apart(stream, regions[0], regions[1]);
   const DeviceMemory& memory = stream.device_memory();
-  if ((memory.position(regions[0]) | memory.position(regions[1])) % type.alignment != 0)
+  if ((memory.place_of(regions[0]).start | memory.place_of(regions[1]).start) % type.alignment != 0)
     refuse("the items of a copy must start at a multiple of ", type.alignment, " bytes");
   operands.announce("copy_items");
   if (src.size() > 0) stream.submit({assignment(type, regions[0], regions[1]), regions});

@@ -44,9 +44,10 @@ Tensor::Tensor(Buffer buffer, const Layout& layout, std::uint64_t offset)
     refuse("a ", dtype, " tensor of shape ", shape, " and strides ", strides, " at offset ", offset,
            " spans ", extent, " bytes, and does not fit in a buffer of ", state.size, " bytes");
   }
-  if (extent > 0 && device_of(state).memory().position(state.region(offset, extent, Use::read)) %
-                            size_of(dtype) !=
-                        0) {
+  if (extent > 0 &&
+      device_of(state).memory().place_of(state.region(offset, extent, Use::read)).start %
+              size_of(dtype) !=
+          0) {
     refuse("a ", dtype, " tensor must start at a multiple of ", size_of(dtype), " bytes");
   }
 }

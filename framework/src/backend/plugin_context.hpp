@@ -35,8 +35,8 @@ class PluginContext final : public DeviceContext {
     physical_.lose(cause + ". The device is lost; restart the process to use it again");
   }
   /// Throws `device_lost` if it is.
-  void check_not_lost() const {
-    if (const std::string* cause = physical_.loss()) throw Error(ErrorCode::device_lost, *cause);
+  [[gnu::always_inline]] void check_not_lost() const {
+    if (const std::string* cause = physical_.loss()) throw_loss(*cause);
   }
 
   void* allocate(std::uint64_t bytes) override;
@@ -101,6 +101,9 @@ class PluginContext final : public DeviceContext {
     const auto lock = serialise();
     const bp_code code = slot(context_, arguments..., error.get());
     if (code != BP_OK) throw_failure(code, error, KeepsLines);
+  }
+  [[noreturn, gnu::noinline]] static void throw_loss(const std::string& cause) {
+    throw Error(ErrorCode::device_lost, cause);
   }
   [[noreturn]] void throw_failure(bp_code code, CallError& error, bool keeps_lines);
   void read_extensions();

@@ -61,7 +61,7 @@ class Object {
 /// Goes between handles and their objects.
 struct Access {
   template <class T, class H>
-  static T& get(const Handle<H>& handle) {
+  [[gnu::always_inline]] static T& get(const Handle<H>& handle) {
     if (handle.object_ == nullptr || handle.object_->is_inherited()) refuse_handle(handle.object_);
     return *static_cast<T*>(handle.object_);
   }

@@ -32,11 +32,11 @@ class BufferState final : public Object {
   }
   /// The extent of a view.
   Region region(std::uint64_t start, const Layout& view, Use use) const {
-    const Region extent = region(start, view.extent(), use);
-    if (use != Use::read && extent.block != nullptr && block->is_placeholder) [[unlikely]] {
-      if (view.count() * size_of(view.dtype) < extent.bytes) block->has_strided_writes = true;
+    const std::uint64_t extent = view.extent();
+    if (use != Use::read && extent != 0 && block->is_placeholder) [[unlikely]] {
+      if (view.count() * size_of(view.dtype) < extent) block->has_strided_writes = true;
     }
-    return extent;
+    return region(start, extent, use);
   }
   Region region(Use use) const { return region(0, size, use); }
 

@@ -32,20 +32,13 @@ class DeviceMemory {
   /// reserved.
   void set_allocator(std::unique_ptr<HostAllocator> allocator);
 
-  /// Where a region starts: its address, or without pointers its offset in its allocation.
-  std::uint64_t position(const Region& region) const {
-    const Address address = region.resolved_if_placed().address();
-    return address.offset + (has_pointers_ ? reinterpret_cast<std::uintptr_t>(address.memory) : 0);
-  }
-  /// Positions can be compared if their regions have the same address space.
-  std::uintptr_t address_space(const Region& region) const {
-    return has_pointers_
-               ? 0
-               : reinterpret_cast<std::uintptr_t>(region.resolved_if_placed().address().memory);
-  }
-  bool spans_overlap(const Region& a, const Region& b) const {
-    return a.block != nullptr && b.block != nullptr && address_space(a) == address_space(b) &&
-           position(a) < position(b) + b.bytes && position(b) < position(a) + a.bytes;
+  [[gnu::always_inline]] RegionPlace place_of(const Region& region) const {
+    Address address = region.address();
+    if (region.block != nullptr && region.block->is_placeholder) [[unlikely]]
+      address = Region{region.block, region.offset}.resolved_if_placed().address();
+    const auto memory = reinterpret_cast<std::uintptr_t>(address.memory);
+    return {has_pointers_ ? 0 : memory, address.offset + (has_pointers_ ? memory : 0),
+            region.bytes};
   }
 
  private:

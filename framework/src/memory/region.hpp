@@ -33,11 +33,26 @@ struct Region {
     return {&backing, block->backing_offset + offset, bytes, use};
   }
   /// The same, but a placeholder that has none stays as it is.
-  Region resolved_if_placed() const {
-    return block != nullptr && block->is_placeholder && block->backing != nullptr ? resolved()
-                                                                                  : *this;
+  [[gnu::always_inline]] Region resolved_if_placed() const {
+    if (block != nullptr && block->is_placeholder) [[unlikely]] {
+      if (Block* backing = block->backing)
+        return {backing, block->backing_offset + offset, bytes, use};
+    }
+    return *this;
   }
   Region used_for(Use other) const { return {block, offset, bytes, other}; }
+};
+
+/// Where a region lies, for telling its alignment and overlaps.
+struct RegionPlace {
+  bool overlaps(const RegionPlace& other) const {
+    return start < other.start + other.bytes && other.start < start + bytes &&
+           space == other.space && bytes != 0 && other.bytes != 0;
+  }
+
+  std::uintptr_t space = 0;  ///< Its allocation, on a device without pointers; else 0.
+  std::uint64_t start = 0;   ///< Its offset in that, or else its address.
+  std::uint64_t bytes = 0;
 };
 
 /// Throws `invalid_argument` if the region is written, and a constant has a part of it.

@@ -9,7 +9,7 @@ namespace backplane::detail {
 
 using ParameterType = Parameter::Type;
 
-void Checker::check(std::span<const OperandPlace> places) {
+void Checker::check(std::span<const RegionPlace> places) {
   for (std::size_t i = 0; i < operand_count(); ++i) {
     const bool may_be_proposed = proposed_ != nullptr && i < op_.output_count;
     if (!has(i) && !op_.parameter(i).is(Parameter::optional) && !may_be_proposed)
@@ -68,15 +68,15 @@ void Checker::complete_attributes() {
 
 /// A backend is told only of an input that is the very same view as an output, so any other overlap
 /// with an output is refused.
-void Checker::check_overlaps(std::span<const OperandPlace> places) {
+void Checker::check_overlaps(std::span<const RegionPlace> places) {
   for (std::size_t output = 0; output < op_.output_count; ++output) {
     if (!has(output)) continue;
     const Layout& written = op_.layout(output);
     if (overlaps_itself(written))
       refuse("elements of ", name(output), " share memory, with strides ", written.strides);
-    const OperandPlace& here = places[output];
+    const RegionPlace& here = places[output];
     for (std::size_t i = output + 1; i < operand_count() && here.bytes > 0; ++i) {
-      const OperandPlace& there = places[i];
+      const RegionPlace& there = places[i];
       if (there.bytes == 0 || there.space != here.space) continue;
       const bool may_alias = i >= op_.output_count && op_.parameter(i).is(Parameter::may_alias);
       if (may_alias && here.start == there.start && is_same_view(written, op_.layout(i))) {

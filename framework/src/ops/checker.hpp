@@ -3,16 +3,10 @@
 
 #include <limits>
 
+#include "memory/region.hpp"
 #include "ops/signature.hpp"
 
 namespace backplane::detail {
-
-/// Where an operand lies. Two can overlap only if they have the same `space`.
-struct OperandPlace {
-  std::uintptr_t space = 0;
-  std::uint64_t start = 0;
-  std::uint64_t bytes = 0;  ///< 0 for one that overlaps nothing.
-};
 
 /// What an op's own check works with.
 class Checker {
@@ -23,7 +17,7 @@ class Checker {
 
   /// Checks all but the scalars, notes which inputs are outputs too, and brings the operands into
   /// the form that backends get.
-  void check(std::span<const OperandPlace> places);
+  void check(std::span<const RegionPlace> places);
 
   std::size_t operand_count() const { return op_.operands.size(); }
   bool has(std::size_t operand) const { return op_.operands[operand].has_value(); }
@@ -51,7 +45,7 @@ class Checker {
  private:
   void check_dtypes();
   void complete_attributes();
-  void check_overlaps(std::span<const OperandPlace> places);
+  void check_overlaps(std::span<const RegionPlace> places);
 
   Signature& op_;
   std::vector<std::optional<Layout>>* proposed_;

@@ -117,7 +117,7 @@ Signature step_signature(const Signature& tile, std::uint32_t full_alignment,
   op.attributes = std::move(attributes);
   op.allows_tf32 = tile.allows_tf32;
   op.operands.resize(views.size());
-  std::vector<OperandPlace> places(views.size());
+  std::vector<RegionPlace> places(views.size());
   for (std::size_t i = 0; i < views.size(); ++i) {
     if (!views[i]) continue;
     const View& view = *views[i];

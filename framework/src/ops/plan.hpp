@@ -28,6 +28,8 @@ struct Plan final : Object {
   /// The plan for the same call with nothing packed. It is made when it is first needed.
   mutable Ref<Plan> unpacked;
   mutable BriefMutex unpacked_mutex;
+
+  std::atomic<bool> is_lent{false};  ///< See `PlanLoan`.
 };
 
 }  // namespace backplane::detail

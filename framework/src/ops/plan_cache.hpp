@@ -8,6 +8,38 @@
 
 namespace backplane::detail {
 
+/// Keeps a plan alive during one call. The cache lends each plan to one call at a time without
+/// counting a reference, since two atomic operations take a tenth of a small op's time.
+class PlanLoan {
+ public:
+  PlanLoan() = default;
+  explicit PlanLoan(Ref<Plan> plan) : plan_(plan.get()), counted_(std::move(plan)) {}
+  PlanLoan(PlanLoan&& other) noexcept
+      : plan_(std::exchange(other.plan_, nullptr)), counted_(std::move(other.counted_)) {}
+  ~PlanLoan() {
+    if (plan_ != nullptr && !counted_) plan_->is_lent.store(false, std::memory_order_release);
+  }
+
+  explicit operator bool() const { return plan_ != nullptr; }
+  const Plan& operator*() const { return *plan_; }
+  const Plan* operator->() const { return plan_; }
+
+ private:
+  friend class PlanCache;
+
+  /// The cache's lock is held.
+  static PlanLoan of(const Ref<Plan>& plan) {
+    if (plan->is_lent.load(std::memory_order_acquire)) return PlanLoan(plan);
+    plan->is_lent.store(true, std::memory_order_relaxed);
+    PlanLoan loan;
+    loan.plan_ = plan.get();
+    return loan;
+  }
+
+  Plan* plan_ = nullptr;
+  Ref<Plan> counted_;
+};
+
 /// A device's most recently used plans. Each call takes constant time, and any thread may make it.
 class PlanCache {
  public:
@@ -23,15 +55,16 @@ class PlanCache {
   /// The plan that was last found with such a hint, if `is_its_key` agrees. This spares a call the
   /// storing and hashing of its key.
   template <class IsItsKey>
-  Ref<Plan> find_again(std::uint64_t hint, const IsItsKey& is_its_key) {
+  PlanLoan find_again(std::uint64_t hint, const IsItsKey& is_its_key) {
     const std::lock_guard lock(mutex_);
     Entry* entry = by_hint_[slot_of(hint)];
-    return entry != nullptr && is_its_key(entry->key) ? use(*entry) : nullptr;
+    return entry != nullptr && is_its_key(entry->key) ? PlanLoan::of(use(*entry)) : PlanLoan();
   }
 
   /// `hint` is any number that is the same for each call of that key.
   void insert(Key key, std::uint64_t hint, const Ref<Plan>& plan) {
-    Entries::node_type evicted;  // Released outside the lock.
+    Entries::node_type evicted;  // Released outside the lock, as is the next.
+    std::vector<Ref<Plan>> returned;
     const std::lock_guard lock(mutex_);
     const auto [place, is_new] = entries_.try_emplace({key.begin(), key.end()});
     if (!is_new) return;
@@ -42,14 +75,19 @@ class PlanCache {
     by_use_.push_back(*(by_hint_[entry.slot] = &entry));
     if (entries_.size() <= capacity) return;
     const Entry& oldest = by_use_.front();
+    returned = take_returned();
+    keep_if_lent(oldest.plan);
     by_use_.pop_front();
     if (by_hint_[oldest.slot] == &oldest) by_hint_[oldest.slot] = nullptr;
     evicted = entries_.extract(entries_.find(oldest.key));
   }
 
   void clear() {
-    Entries dropped;  // Released outside the lock.
+    Entries dropped;  // Released outside the lock, as is the next.
+    std::vector<Ref<Plan>> returned;
     const std::lock_guard lock(mutex_);
+    returned = take_returned();
+    for (const Entry& entry : by_use_) keep_if_lent(entry.plan);
     by_use_.clear();
     by_hint_ = {};
     dropped.swap(entries_);
@@ -78,6 +116,18 @@ class PlanCache {
 
   static std::size_t slot_of(std::uint64_t hint) { return hint * golden_ratio >> 56; }
 
+  void keep_if_lent(const Ref<Plan>& plan) {
+    if (plan->is_lent.load(std::memory_order_acquire)) outlived_.push_back(plan);
+  }
+
+  std::vector<Ref<Plan>> take_returned() {
+    const auto tail = std::ranges::partition(
+        outlived_, [](const Ref<Plan>& plan) { return plan->is_lent.load(); });
+    std::vector<Ref<Plan>> returned(tail.begin(), tail.end());
+    outlived_.erase(tail.begin(), tail.end());
+    return returned;
+  }
+
   const Ref<Plan>& use(Entry& entry) {
     if (&entry != &by_use_.back())
       by_use_.splice(by_use_.end(), by_use_, by_use_.iterator_to(entry));
@@ -89,6 +139,7 @@ class PlanCache {
   boost::intrusive::list<Entry, boost::intrusive::constant_time_size<false>>
       by_use_;  ///< Oldest first.
   std::array<Entry*, 256> by_hint_{};
+  std::vector<Ref<Plan>> outlived_;  ///< Those that left the cache while they were lent.
 };
 
 }  // namespace backplane::detail

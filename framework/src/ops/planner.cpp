@@ -14,7 +14,7 @@ namespace backplane::detail {
 namespace {
 
 template <class Put>
-[[gnu::noinline]] void describe_named(const OpCall& call, const Put& put) {
+void describe_named(const OpCall& call, const Put& put) {
   const auto put_list = [&](const auto& list) {
     put(std::ssize(list));
     for (const auto item : list) put(item);
@@ -32,51 +32,49 @@ template <class Put>
   }
 }
 
-/// Calls `put` with each word of a call's key: all that its check or its kernel can depend on.
+/// Calls `put` with each word of a call's key: all that its check or its kernel can depend on. A
+/// named op's key goes on with `describe_named`. It stops, and returns false, once `put` does. Each
+/// list follows its length and a 0 ends the key, so no key is the start of another.
 template <class Put>
-void describe_call(const DeviceState& device, const OpCall& call, const Put& put) {
+bool describe_call(const DeviceState& device, const OpCall& call, const Put& put) {
   // A definition's address has its low bits free.
-  put(reinterpret_cast<std::intptr_t>(&call.definition) | (call.allows_tf32 ? 1 : 0) |
-      (call.may_leave_device ? 2 : 0) | (call.attributes.empty() ? 0 : 4));
-  if (!call.attributes.empty()) put(std::ssize(call.attributes));
+  if (!put(reinterpret_cast<std::intptr_t>(&call.definition) | (call.allows_tf32 ? 1 : 0) |
+           (call.may_leave_device ? 2 : 0) | (call.attributes.empty() ? 0 : 4)))
+    return false;
+  if (!call.attributes.empty() && !put(std::ssize(call.attributes))) return false;
   for (const Numbers& values : call.attributes) {
-    put(std::ssize(values));
-    for (const std::int64_t value : values) put(value);
+    if (!put(std::ssize(values)) || !std::ranges::all_of(values, put)) return false;
   }
-  if (call.named != nullptr) describe_named(call, put);
 
-  const DeviceMemory& memory = device.memory();
   const std::uint64_t full = full_alignment(device);
-  const OpCall::Operand* operands = call.operands.data();
-  const Region* regions = call.regions.data();
-  for (std::size_t i = 0, count = call.operands.size(); i < count; ++i) {
-    const Layout* layout = operands[i].layout;
+  const std::span<const OpCall::Operand> operands = call.operands;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    const auto& [layout, tensor, constant, place] = operands[i];
     if (layout == nullptr) continue;
-    const std::uint64_t start = memory.position(regions[i]);
     const std::size_t rank = layout->rank();
-    put(static_cast<std::int64_t>(i << 32 | (operands[i].constant != nullptr ? 1U << 31 : 0) |
-                                  static_cast<std::uint64_t>(std::countr_zero(start | full)) << 24 |
-                                  static_cast<std::uint64_t>(layout->dtype) << 8 | rank));
+    if (!put(static_cast<std::int64_t>(
+            (i + 1) << 32 | (constant != nullptr ? 1U << 31 : 0) |
+            static_cast<std::uint64_t>(std::countr_zero(place.start | full)) << 24 |
+            static_cast<std::uint64_t>(layout->dtype) << 8 | rank)))
+      return false;
     for (std::size_t axis = 0; axis < rank; ++axis) {
-      put(layout->shape[axis]);
-      put(layout->strides[axis]);
+      if (!put(layout->shape[axis]) || !put(layout->strides[axis])) return false;
     }
     for (std::size_t output = 0; output < std::min(i, call.output_count); ++output) {
-      if (!memory.spans_overlap(regions[output], regions[i])) continue;
-      put(-1 - static_cast<std::int64_t>(output));
-      put(static_cast<std::int64_t>(start - memory.position(regions[output])));
+      const RegionPlace& written = operands[output].place;
+      if (written.overlaps(place) && (!put(-1 - static_cast<std::int64_t>(output)) ||
+                                      !put(static_cast<std::int64_t>(place.start - written.start))))
+        return false;
     }
   }
+  return put(0);
 }
 
 Signature checked_signature(const DeviceState& device, const OpCall& call,
                             std::vector<std::optional<Layout>>* proposed = nullptr) {
   Signature op = signature_of(device, call);
-  PerOperand<OperandPlace> places;
-  for (const Region& region : call.regions) {
-    places.push_back(
-        {device.memory().address_space(region), device.memory().position(region), region.bytes});
-  }
+  PerOperand<RegionPlace> places;
+  for (const OpCall::Operand& operand : call.operands) places.push_back(operand.place);
   try {
     Checker(op, proposed).check({places.data(), places.size()});
   } catch (const Error& error) {
@@ -130,7 +128,9 @@ Ref<Plan> plan_named_op(DeviceState& device, const OpCall& call) {
 [[gnu::noinline]] Ref<Plan> find_or_make_plan(DeviceState& device, const OpCall& call,
                                               std::uint64_t hint) {
   boost::container::small_vector<std::int64_t, 128> words;
-  describe_call(device, call, [&](std::int64_t word) { words.push_back(word); });
+  const auto put = [&](std::int64_t word) { return words.push_back(word), true; };
+  describe_call(device, call, put);
+  if (call.named != nullptr) describe_named(call, put);
   const PlanCache::Key key(words.data(), words.size());
   PlanCache& plans = OpContext::of(device).plans();
   if (Ref<Plan> known = plans.find(key)) return known;
@@ -153,7 +153,7 @@ Signature signature_of(const DeviceState& device, const OpCall& call) {
   op.operands.resize(call.operands.size());
   for (std::size_t i = 0; i < call.operands.size(); ++i) {
     if (call.operands[i].layout == nullptr) continue;
-    const std::uint64_t bits = device.memory().position(call.regions[i]) | full_alignment(device);
+    const std::uint64_t bits = call.operands[i].place.start | full_alignment(device);
     op.operands[i] = {*call.operands[i].layout, std::uint32_t{1} << std::countr_zero(bits), -1,
                       call.operands[i].constant != nullptr};
   }
@@ -164,19 +164,16 @@ Signature signature_of(const DeviceState& device, const OpCall& call) {
   return op;
 }
 
-Ref<Plan> plan_for(DeviceState& device, const OpCall& call) {
+[[gnu::flatten]] PlanLoan plan_for(DeviceState& device, const OpCall& call) {
   auto hint = reinterpret_cast<std::uintptr_t>(&call.definition);
+  if (call.named != nullptr) return PlanLoan(find_or_make_plan(device, call, hint));
   for (const Region& region : call.regions) hint = hint * 33 + region.bytes;
-  Ref<Plan> plan = OpContext::of(device).plans().find_again(hint, [&](PlanCache::Key key) {
-    std::size_t count = 0;
-    std::int64_t difference = 0;
-    describe_call(device, call, [&](std::int64_t word) {
-      difference |= key[std::min(count++, key.size() - 1)] ^ word;
-    });
-    return difference == 0 && count == key.size();
+  PlanLoan plan = OpContext::of(device).plans().find_again(hint, [&](PlanCache::Key key) {
+    const std::int64_t* next = key.data();
+    return describe_call(device, call, [&](std::int64_t word) { return *next++ == word; });
   });
-  if (!plan) plan = find_or_make_plan(device, call, hint);
-  return plan;
+  if (plan) return plan;
+  return PlanLoan(find_or_make_plan(device, call, hint));
 }
 
 void propose_outputs(const DeviceState& device, const OpCall& call,

@@ -3,7 +3,7 @@
 
 #include "ops/call.hpp"
 #include "ops/op_context.hpp"
-#include "ops/plan.hpp"
+#include "ops/plan_cache.hpp"
 
 namespace backplane::detail {
 
@@ -16,7 +16,7 @@ inline std::uint32_t full_alignment(const DeviceState& device) {
 Signature signature_of(const DeviceState& device, const OpCall& call);
 
 /// Checks a call and chooses its route, or finds that done in the device's cache.
-Ref<Plan> plan_for(DeviceState& device, const OpCall& call);
+PlanLoan plan_for(DeviceState& device, const OpCall& call);
 
 /// Checks a call whose required outputs may be left out, and sets the layouts of those.
 void propose_outputs(const DeviceState& device, const OpCall& call,

@@ -99,7 +99,7 @@ struct LongLaunch final : Work {
       });
 }
 
-[[noreturn, gnu::cold]] void report_refusal(StreamState& stream, const Plan& plan) {
+[[noreturn, gnu::cold, gnu::noinline]] void report_refusal(StreamState& stream, const Plan& plan) {
   const bool has_cpu_version = !plan.signature.named || plan.cpu_version != nullptr;
   fail(ErrorCode::unsupported, to_string(plan.signature), " was declined (", plan.reason, ")",
        !OpContext::of(device_of(stream)).settings().open_cpu ? ""
@@ -108,8 +108,8 @@ struct LongLaunch final : Work {
            : ", and no cpu version of it is registered");
 }
 
-[[gnu::cold]] void announce_op(StreamState& stream, const OpCall& call, const Plan& plan,
-                               const Scalars& scalars) {
+[[gnu::cold, gnu::noinline]] void announce_op(StreamState& stream, const OpCall& call,
+                                              const Plan& plan, const Scalars& scalars) {
   if (plan.route == ops::Route::refused || (plan.route == ops::Route::native && !plan.kernel))
     return;
   const Signature& op = plan.signature;
@@ -127,9 +127,9 @@ struct LongLaunch final : Work {
 }
 
 /// A graph issues such an op anew at each replay.
-void run_with_supplied_scalars(StreamState& stream, const Ref<Plan>& plan,
-                               std::span<const Region> regions,
-                               std::span<const bp_scalar> scalars) {
+[[gnu::noinline]] void run_with_supplied_scalars(StreamState& stream, const Ref<Plan>& plan,
+                                                 std::span<const Region> regions,
+                                                 std::span<const bp_scalar> scalars) {
   if (Recording* graph = stream.recording()) {
     return graph->add_reissued(regions, [&stream, plan = plan, regions = to_vector(regions),
                                          scalars = to_vector(scalars)] {
@@ -146,34 +146,33 @@ void run_with_supplied_scalars(StreamState& stream, const Ref<Plan>& plan,
                                            const Ref<Plan>& plan, const Scalars& scalars) {
   PerOperand<Constant*> constants;
   for (const OpCall::Operand& operand : call.operands) constants.push_back(operand.constant);
-  run_on_packed_constants(stream, plan, as_span(constants), as_span(call.regions),
-                          as_span(scalars));
+  run_on_packed_constants(stream, plan, as_span(constants), call.regions, as_span(scalars));
 }
 
-OpCall copy_call(const Layout& dst, const Region& dst_region, const Layout& src,
-                 const Region& src_region) {
-  OpCall call(definition_of(OpId::copy), 1, 1);
-  call.operands[0].layout = &dst;
-  call.operands[1].layout = &src;
-  call.regions[0] = dst_region.used_for(Use::write);
-  call.regions[1] = src_region.used_for(Use::read);
-  return call;
-}
+/// A call of `copy`, which at first may not leave the device.
+struct CopyCall : OpCall {
+  CopyCall(DeviceState& device, const Layout& dst, const Region& dst_region, const Layout& src,
+           const Region& src_region)
+      : OpCall(definition_of(OpId::copy), 1, 1) {
+    set(0, device.memory(), dst, dst_region.used_for(Use::write));
+    set(1, device.memory(), src, src_region.used_for(Use::read));
+    may_leave_device = false;
+  }
+};
 
 }  // namespace
 
-void run_call(StreamState& stream, const OpCall& call, const Ref<Plan>& plan,
-              const Scalars& scalars) {
-  if (stream.observer() != nullptr) announce_op(stream, call, *plan, scalars);
+void run_call(StreamState& stream, const OpCall& call, const Plan& plan, const Scalars& scalars) {
+  if (stream.observer() != nullptr) announce_op(stream, call, plan, scalars);
   if (Recording* graph = stream.recording()) {
     for (const OpCall::Operand& operand : call.operands) {
       if (operand.constant != nullptr) graph->keep(operand.constant);
     }
   }
-  if (call.definition.supply_scalars != nullptr && plan->route != ops::Route::refused)
-    return run_with_supplied_scalars(stream, plan, as_span(call.regions), as_span(scalars));
-  if (!plan->packed.empty()) return run_call_that_packs(stream, call, plan, scalars);
-  run_plan(stream, *plan, as_span(call.regions), as_span(scalars));
+  if (call.definition.supply_scalars != nullptr && plan.route != ops::Route::refused)
+    return run_with_supplied_scalars(stream, share(plan), call.regions, as_span(scalars));
+  if (!plan.packed.empty()) return run_call_that_packs(stream, call, share(plan), scalars);
+  run_plan(stream, plan, call.regions, as_span(scalars));
 }
 
 void run_plan(StreamState& stream, const Plan& plan, std::span<const Region> regions,
@@ -199,19 +198,17 @@ Action launch_of(const Plan& plan, std::span<const Region> regions,
 
 bool copies_natively(DeviceState& device, const Layout& dst, const Region& dst_region,
                      const Layout& src, const Region& src_region) {
-  OpCall call = copy_call(dst, dst_region, src, src_region);
-  call.may_leave_device = false;
+  const CopyCall call(device, dst, dst_region, src, src_region);
   return plan_for(device, call)->route == ops::Route::native;
 }
 
 void run_copy(StreamState& stream, const Layout& dst, const Region& dst_region, const Layout& src,
               const Region& src_region) {
-  OpCall call = copy_call(dst, dst_region, src, src_region);
-  call.may_leave_device = false;  // So that it shares the plan of `copies_natively`.
-  Ref<Plan> plan = plan_for(device_of(stream), call);
+  CopyCall call(device_of(stream), dst, dst_region, src, src_region);
+  if (const PlanLoan plan = plan_for(device_of(stream), call); plan->route != ops::Route::refused)
+    return run_plan(stream, *plan, call.regions, {});
   call.may_leave_device = true;
-  if (plan->route == ops::Route::refused) plan = plan_for(device_of(stream), call);
-  run_plan(stream, *plan, as_span(call.regions), {});
+  run_plan(stream, *plan_for(device_of(stream), call), call.regions, {});
 }
 
 }  // namespace backplane::detail

@@ -19,8 +19,7 @@ std::vector<T> to_vector(std::span<const T> list) {
 inline Ref<Plan> share(const Plan& plan) { return const_cast<Plan*>(&plan); }
 
 /// Queues a host's call: tells the observer, and runs its plan. The scalars have been checked.
-void run_call(StreamState& stream, const OpCall& call, const Ref<Plan>& plan,
-              const Scalars& scalars);
+void run_call(StreamState& stream, const OpCall& call, const Plan& plan, const Scalars& scalars);
 /// Queues a plan's work, by its route. Throws `unsupported` if that is `refused`.
 void run_plan(StreamState& stream, const Plan& plan, std::span<const Region> regions,
               std::span<const bp_scalar> scalars);

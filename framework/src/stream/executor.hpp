@@ -20,7 +20,7 @@ class Executor {
   /// Gives what the action has failed with; null if it has not. Hold no lock.
   Failure perform(Action& action) noexcept {
     try {
-      dispatch(action);
+      queue_ == nullptr&& std::holds_alternative<Launch>(action) ? call(action) : dispatch(action);
       return nullptr;
     } catch (...) {
       return current_failure();

@@ -126,7 +126,7 @@ bool StreamState::admit(std::span<const Region> regions) {
   return ticket;
 }
 
-bool StreamState::can_run_here(const Action& action) const {
+[[gnu::always_inline]] inline bool StreamState::can_run_here(const Action& action) const {
   if (activity_.running > 0 || !pending_.empty()) return false;
   if (const auto* wait = std::get_if<Wait>(&action)) {
     const Marker::State state = wait->marker->state.load();
