@@ -97,8 +97,10 @@ HWY_INLINE void multiply_rows(D d, Matrix<T> c, Matrix<const T> a, Matrix<const 
     }
     multiply_pair(d, from[0][at], left, right, left0, right0);
     multiply_pair(d, from[1][at], left, right, left1, right1);
-    multiply_pair(d, from[2][at], left, right, left2, right2);
-    multiply_pair(d, from[3][at], left, right, left3, right3);
+    if constexpr (Rows > 2) {
+      multiply_pair(d, from[2][at], left, right, left2, right2);
+      multiply_pair(d, from[3][at], left, right, left3, right3);
+    }
     if constexpr (Rows > 4) {
       multiply_pair(d, from[4][at], left, right, left4, right4);
       multiply_pair(d, from[5][at], left, right, left5, right5);
@@ -159,7 +161,9 @@ HWY_NOINLINE void multiply_panel(Matrix<T> c, Matrix<const T> a, Matrix<const St
   for (std::int64_t row = 0, rows = 0; row < m; row += rows) {
     // Eight rows are better cut into fours than into six and two.
     rows = m - row == 8 || m - row == 7 ? 4 : std::min<std::int64_t>(6, m - row);
-    if (!std::is_same_v<Stored, T> && m <= 4) {
+    if (!std::is_same_v<Stored, T> && m <= 2) {
+      multiply_rows<2, Reads::b>(d, c, a, b, panel, rows, columns, depth, alpha, beta);
+    } else if (!std::is_same_v<Stored, T> && m <= 4) {
       multiply_rows<4, Reads::b>(d, c, a, b, panel, rows, columns, depth, alpha, beta);
     } else if (row == 0 && b.data != nullptr) {
       multiply_rows<6, Reads::b_into_panel>(d, c, a, b, panel, rows, columns, depth, alpha, beta);

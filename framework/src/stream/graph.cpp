@@ -27,7 +27,13 @@ class Recording::Run final : public Work {
 
  private:
   void run_each(bp_queue queue) {
-    for (const Action& action : actions) call_backend(context_, queue, action);
+    for (const Action& action : actions) {
+      if (const auto* launch = std::get_if<Launch>(&action)) [[likely]] {
+        launch->run(queue);
+      } else {
+        call_backend(context_, queue, action);
+      }
+    }
   }
 
   void capture(bp_queue queue) {
