@@ -101,10 +101,10 @@ DeepProduct<T>::DeepProduct(const Products<T>& op, int threads, bool uses_onednn
   rows_ = divide_up(op.m, down_);
   across_ = divide_up(op.n, edge * edge / rows_);
   columns_ = divide_up(op.n, across_);
-  stretch_ = op.m * op.n == 1 || op.m * op.n >= 4096 ? 2048 : 512;
+  chunk_ = op.m * op.n == 1 || op.m * op.n >= 4096 ? 2048 : 512;
   const std::int64_t tiles = op.batch.count * down_ * across_;
   layers_ = tiles >= 8 * threads ? 1 : threads / std::gcd<std::int64_t>(tiles, threads);
-  layers_ = std::min(layers_, op.k / stretch_);
+  layers_ = std::min(layers_, op.k / chunk_);
   together_ = std::min(threads / layers_, tiles);
   share_bytes_ = (rows_ * columns_ * (sizeof(double) + sizeof(T)) + 255) / 256 * 256;
   scratch_offset_ = scratch.reserve(together_ * layers_ * share_bytes_);
@@ -126,12 +126,11 @@ void DeepProduct<T>::add_layer(const Tile& tile, std::int64_t layer, double* sum
   const std::int64_t count = tile.rows * tile.columns;
   const Matrix<T> part{reinterpret_cast<T*>(sums + count), tile.columns, 1};
   std::fill_n(sums, count, 0.0);
-  const std::int64_t end = boundary(op_.k, stretch_, layer + 1, layers_);
-  for (std::int64_t start = boundary(op_.k, stretch_, layer, layers_); start < end;
-       start += stretch_) {
+  const std::int64_t end = boundary(op_.k, chunk_, layer + 1, layers_);
+  for (std::int64_t start = boundary(op_.k, chunk_, layer, layers_); start < end; start += chunk_) {
     const Matrix<const T> a = tile.matrices.a.from(0, start);
     const Matrix<const T> b = tile.matrices.b.from(start, 0);
-    const std::int64_t depth = std::min(stretch_, end - start);
+    const std::int64_t depth = std::min(chunk_, end - start);
     bool is_done = count == 1 && a.column_stride == 1 && b.row_stride == 1;
     if (is_done) *part.data = simd().of<T>().dot(a.data, b.data, depth);
     if constexpr (std::is_same_v<T, float>) {

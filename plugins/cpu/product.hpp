@@ -82,7 +82,7 @@ class DeepProduct {
   bool uses_onednn_;
   std::int64_t rows_, columns_;  ///< Of a whole tile.
   std::int64_t down_, across_;   ///< The tiles of one matrix.
-  std::int64_t stretch_;
+  std::int64_t chunk_;
   /// A round has `together_` tiles, each cut along its sums into `layers_` for as many threads.
   std::int64_t layers_, together_;
   std::uint64_t scratch_offset_, share_bytes_;

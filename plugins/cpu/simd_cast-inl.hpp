@@ -33,6 +33,17 @@ void cast_run(void* dst, const void* src, std::int64_t count) {
       const auto* source = reinterpret_cast<const hwy::float16_t*>(from + i);
       hn::StoreU(hn::PromoteTo(d, hn::LoadU(halves, source)), d, to + i);
     }
+  } else if constexpr (std::is_same_v<To, Half>) {
+    const hn::ScalableTag<float> d;
+    const hn::Rebind<hwy::float16_t, decltype(d)> halves;
+    const auto quiet_nan = hn::Set(d, std::numeric_limits<float>::quiet_NaN());
+    for (const auto lanes = static_cast<std::int64_t>(hn::Lanes(d)); i + lanes <= count;
+         i += lanes) {
+      const auto x = hn::LoadU(d, from + i);
+      // A NaN loses its payload, as in `Half`.
+      const auto plain = hn::IfThenElse(hn::IsNaN(x), hn::CopySignToAbs(quiet_nan, x), x);
+      hn::StoreU(hn::DemoteTo(halves, plain), halves, reinterpret_cast<hwy::float16_t*>(to + i));
+    }
   }
 #endif
   for (; i < count; ++i) to[i] = sdk::cast<To>(from[i]);

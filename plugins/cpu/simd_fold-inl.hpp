@@ -131,6 +131,14 @@ HWY_INLINE void exponentials_with(D d, float* out, const float* values, std::int
       hn::IfThenZeroElse(is_repeated, tail));
   for (std::int64_t i = 0; i < last; i += lanes) {
     const auto exponent = exponent_at(i);
+    // The usual vector has no exponent of 0, and none below -110.
+    if (HWY_LIKELY(
+            hn::AllTrue(d, hn::Lt(hn::Abs(hn::Add(exponent, hn::Set(d, 55))), hn::Set(d, 55))))) {
+      const auto usual = normal_exponential<64>(d, exponent);
+      rest = hn::Add(rest, usual);
+      hn::StoreU(usual, d, out + i);
+      continue;
+    }
     const auto term = scaled_exponential(d, exponent);
     add(hn::Eq(exponent, hn::Zero(d)), term);
     hn::StoreU(term, d, out + i);
@@ -151,6 +159,10 @@ void exponentials(T* out, const T* values, std::int64_t count, T top, Exponentia
     sum = {sum.ones + own.ones, sum.rest + own.rest};
   } else if (const hn::ScalableTag<float> d; count >= static_cast<std::int64_t>(hn::Lanes(d))) {
     exponentials_with(d, out, values, count, top, sum);
+  } else if (count >= 8) {
+    exponentials_with(hn::CappedTag<float, 8>(), out, values, count, top, sum);
+  } else if (count >= 4) {
+    exponentials_with(hn::CappedTag<float, 4>(), out, values, count, top, sum);
   } else {
     exponentials_with(hn::CappedTag<float, 1>(), out, values, count, top, sum);
   }

@@ -69,6 +69,16 @@ HWY_INLINE V exponential_in_factors(D d, V x, V& power) {
   return hn::MulAdd(rest, hn::BitCast(d, first), hn::BitCast(d, first));
 }
 
+/// exp(x) * 2^`Shift` of f32, where that is a normal number.
+template <int Shift, class D, class V>
+HWY_INLINE V normal_exponential(D d, V x) {
+  const hn::RebindToSigned<D> integers;
+  const V shifter = constant(d, x, 0x1.8p23 + 127 + Shift);
+  const V shifted = hn::MulAdd(x, constant(d, x, 1.4426950408889634), shifter);
+  const V power = hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(integers, shifted)));
+  return hn::MulAdd(exponential_less_one(d, x, hn::Sub(shifted, shifter)), power, power);
+}
+
 /// For x of at least `least`, which is at least -110.
 template <class D, class V>
 HWY_INLINE V clamped_exponential_in_factors(D d, V x, double least, V& power) {
@@ -78,24 +88,20 @@ HWY_INLINE V clamped_exponential_in_factors(D d, V x, double least, V& power) {
 
 template <class D, class V>
 HWY_INLINE V exponential(D d, V x) {
+  if (HWY_LIKELY(hn::AllTrue(d, hn::Lt(hn::Abs(x), constant(d, x, 87)))))
+    return normal_exponential<0>(d, x);
   V power = x;
   const V factor = clamped_exponential_in_factors(d, x, -110, power);
-  if (HWY_LIKELY(hn::AllFalse(d, hn::Lt(x, constant(d, x, -87))))) return hn::Mul(factor, power);
+  if (hn::AllFalse(d, hn::Lt(x, constant(d, x, -87)))) return hn::Mul(factor, power);
   return scale_without_underflow(d, factor, power);
 }
 
 /// exp(x) * `softmax_scale`, of f32, for x up to 0. It is 0 or a normal number.
 template <class D, class V>
 HWY_INLINE V scaled_exponential(D d, V x) {
-  const hn::RebindToSigned<D> whole;
-  const auto vanishes = hn::Lt(x, constant(d, x, -110));
-  const V clamped = hn::IfThenZeroElse(vanishes, x);
   static_assert(softmax_scale<float> == 0x1p64);
-  const V shifter = constant(d, x, 0x1.8p23 + 127 + 64);
-  const V shifted = hn::MulAdd(clamped, constant(d, x, 1.4426950408889634), shifter);
-  const V power = hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(whole, shifted)));
-  const V rest = exponential_less_one(d, clamped, hn::Sub(shifted, shifter));
-  return hn::IfThenZeroElse(vanishes, hn::MulAdd(rest, power, power));
+  const auto vanishes = hn::Lt(x, constant(d, x, -110));
+  return hn::IfThenZeroElse(vanishes, normal_exponential<64>(d, hn::IfThenZeroElse(vanishes, x)));
 }
 
 template <class D, class V>
@@ -223,7 +229,8 @@ HWY_INLINE V apply(D d, V a, V b, V alpha, V beta) {
     const V scaled = hn::Mul(a, alpha);
     if constexpr (std::is_same_v<hn::TFromD<D>, float>) {
       const auto is_tiny = hn::Lt(hn::Abs(scaled), constant(d, a, 0x1p-126 * softmax_scale<float>));
-      if (HWY_UNLIKELY(!hn::AllFalse(d, hn::AndNot(hn::Eq(scaled, hn::Zero(d)), is_tiny))))
+      if (HWY_UNLIKELY(!hn::AllFalse(d, is_tiny)) &&
+          !hn::AllFalse(d, hn::AndNot(hn::Eq(scaled, hn::Zero(d)), is_tiny)))
         return scale_without_underflow(d, scaled, beta);
     }
     return hn::Mul(scaled, beta);

@@ -31,7 +31,11 @@ class PluginContext::PluginKernel final : public Kernel {
 
   std::uint64_t scratch_bytes() const override { return scratch_bytes_; }
   void launch(bp_queue queue, const bp_launch& arguments) override {
-    owner_.call(owner_.table_.launch, "ops", queue, kernel_, &arguments);
+    const FloatModeScope float_mode;
+    launch_in_float_mode(queue, arguments);
+  }
+  void launch_in_float_mode(bp_queue queue, const bp_launch& arguments) {
+    owner_.call_in_float_mode(owner_.table_.launch, "ops", queue, kernel_, &arguments);
     if (!has_run_.load(std::memory_order_relaxed) && !has_run_.exchange(true)) [[unlikely]]
       renew_exit_handler();
   }
@@ -204,6 +208,11 @@ Address PluginContext::memory_import(void* native, std::uint64_t bytes) {
   Address address{};
   call(table_.memory_import, "native memory to wrap", native, bytes, &address);
   return address;
+}
+
+void PluginContext::launch_in_float_mode(Kernel& kernel, bp_queue queue,
+                                         const bp_launch& arguments) {
+  static_cast<PluginKernel&>(kernel).launch_in_float_mode(queue, arguments);
 }
 
 std::unique_ptr<Kernel> PluginContext::prepare_kernel(const bp_op& op) {

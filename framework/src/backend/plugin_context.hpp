@@ -66,6 +66,8 @@ class PluginContext final : public DeviceContext {
   Address memory_import(void* native, std::uint64_t bytes) override;
 
   std::unique_ptr<Kernel> prepare_kernel(const bp_op& op) override;
+  /// Launches one of those kernels, under a `FloatModeScope` that a series of launches shares.
+  static void launch_in_float_mode(Kernel& kernel, bp_queue queue, const bp_launch& arguments);
 
   bp_module module_load(const bp_module_code& code) override;
   void module_unload(bp_module module) noexcept override;
@@ -94,10 +96,14 @@ class PluginContext final : public DeviceContext {
   /// `KeepsLines`: the message may be a compiler's log.
   template <bool KeepsLines = false, class Call, class... Arguments>
   void call(Call* slot, const char* what, Arguments... arguments) {
+    const FloatModeScope float_mode;
+    call_in_float_mode<KeepsLines>(slot, what, arguments...);
+  }
+  template <bool KeepsLines = false, class Call, class... Arguments>
+  void call_in_float_mode(Call* slot, const char* what, Arguments... arguments) {
     if (slot == nullptr) fail(ErrorCode::unsupported, prefix_, "the backend has no ", what);
     check_not_lost();
     CallError error;
-    const FloatModeScope float_mode;
     const auto lock = serialise();
     const bp_code code = slot(context_, arguments..., error.get());
     if (code != BP_OK) throw_failure(code, error, KeepsLines);

@@ -34,10 +34,10 @@ struct Fill {
 
 /// A launch of a kernel with few operands and scalars, which needs no heap memory.
 struct Launch {
-  void run(bp_queue queue) const {
-    kernel->kernel->launch(
-        queue, {sizeof(bp_launch), outputs.data(), inputs.data(), scalars.data(), scratch});
+  bp_launch arguments() const {
+    return {sizeof(bp_launch), outputs.data(), inputs.data(), scalars.data(), scratch};
   }
+  void run(bp_queue queue) const { kernel->kernel->launch(queue, arguments()); }
 
   void keep_kernel() { owner = kernel; }
 

@@ -27,11 +27,15 @@ class Recording::Run final : public Work {
 
  private:
   void run_each(bp_queue queue) {
-    for (const Action& action : actions) {
-      if (const auto* launch = std::get_if<Launch>(&action)) [[likely]] {
-        launch->run(queue);
-      } else {
-        call_backend(context_, queue, action);
+    for (auto next = actions.begin(); next != actions.end();) {
+      if (!std::holds_alternative<Launch>(*next)) {
+        call_backend(context_, queue, *next++);
+        continue;
+      }
+      const FloatModeScope float_mode;
+      for (; next != actions.end() && std::holds_alternative<Launch>(*next); ++next) {
+        const auto& launch = std::get<Launch>(*next);
+        PluginContext::launch_in_float_mode(*launch.kernel->kernel, queue, launch.arguments());
       }
     }
   }
