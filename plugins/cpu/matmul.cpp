@@ -15,8 +15,10 @@ bool suits_onednn(const sdk::Product& op) {
   const auto order = sdk::BlasOrder::of(op.b);
   const bool is_thin =
       std::min(op.m, op.k) <= 64 && op.m >= 6 && op.m * op.n <= 1 << 20 && order && order->by_rows;
-  return static_cast<double>(op.m * op.n) * static_cast<double>(op.k) >= 200'000 &&
-         (simd().lanes > 8 || !is_thin);
+  const double terms = static_cast<double>(op.m * op.n) * static_cast<double>(op.k);
+  // With AVX-512 the plugin's own kernel matches oneDNN's on such a block, and starts sooner.
+  const bool is_small_block = terms <= 8e6 && op.m >= 32 && op.n >= 64 && order && order->by_rows;
+  return terms >= 200'000 && (simd().lanes > 8 ? !is_small_block : !is_thin);
 }
 
 /// oneDNN's sgemm has kernels for a vector and for few rows, which are up to five times as fast as

@@ -126,17 +126,24 @@ void Sequence::reorder(const Memory& to, const Memory& from) {
 
 bool Sequence::run(Needs needs, const Primitive::Pointers& operands, std::byte* scratch) const {
   return call(needs, [&] {
-    dnnl::stream stream(engine());
+    static std::atomic<std::size_t> threads{0};
+    thread_local const std::size_t thread = threads++;
+    std::atomic<Binding*>& slot = (*bindings_)[thread % bindings_->size()].binding;
+    std::unique_ptr<Binding> binding(slot.exchange(nullptr));
+    if (!binding) binding = std::make_unique<Binding>(steps_.size());
+    auto bound = binding->arguments.begin();
     for (const auto& [primitive, arguments] : steps_) {
-      std::unordered_map<int, dnnl::memory> bound;
       for (const auto& [id, memory] : arguments) {
         std::byte* start =
-            memory.operand == Memory::in_scratch ? scratch : operands[memory.operand];
-        bound.try_emplace(id, memory.description, engine(), start + memory.offset);
+            memory.offset +
+            (memory.operand == Memory::in_scratch ? scratch : operands[memory.operand]);
+        const auto [place, is_new] = bound->try_emplace(id, memory.description, engine(), start);
+        if (!is_new) place->second.set_data_handle(start);
       }
-      primitive.execute(stream, bound);
+      primitive.execute(binding->stream, *bound++);
     }
-    stream.wait();
+    binding->stream.wait();
+    binding.reset(slot.exchange(binding.release()));
   });
 }
 

@@ -1,9 +1,11 @@
 /// How oneDNN is entered, and how its primitives are put in sequence.
 #pragma once
 
+#include <atomic>
 #include <dnnl.hpp>
 #include <functional>
 #include <tuple>
+#include <unordered_map>
 #include <vector>
 
 #include "onednn.hpp"
@@ -78,6 +80,21 @@ class Sequence {
  private:
   sdk::ScratchPlan scratch_;
   std::vector<std::pair<dnnl::primitive, Arguments>> steps_;
+
+  /// oneDNN's objects for the arguments of each step. Making them takes microseconds, so a thread
+  /// leaves them in its slot for the next run.
+  struct Binding {
+    explicit Binding(std::size_t steps) : arguments(steps) {}
+
+    dnnl::stream stream{engine()};
+    std::vector<std::unordered_map<int, dnnl::memory>> arguments;
+  };
+  struct alignas(64) Slot {
+    ~Slot() { delete binding.load(); }
+
+    std::atomic<Binding*> binding{nullptr};
+  };
+  std::unique_ptr<std::array<Slot, 16>> bindings_ = std::make_unique<std::array<Slot, 16>>();
 };
 
 }  // namespace backplane::cpu::onednn

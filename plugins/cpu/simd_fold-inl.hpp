@@ -131,9 +131,9 @@ HWY_INLINE void exponentials_with(D d, float* out, const float* values, std::int
       hn::IfThenZeroElse(is_repeated, tail));
   for (std::int64_t i = 0; i < last; i += lanes) {
     const auto exponent = exponent_at(i);
-    // The usual vector has no exponent of 0, and none below -110.
-    if (HWY_LIKELY(
-            hn::AllTrue(d, hn::Lt(hn::Abs(hn::Add(exponent, hn::Set(d, 55))), hn::Set(d, 55))))) {
+    // The usual vector's exponents lie in (-110, 0), and so as integers below that of -110.
+    const auto bound = hn::BitCast(integers, hn::Set(d, -110));
+    if (HWY_LIKELY(hn::AllTrue(integers, hn::Lt(hn::BitCast(integers, exponent), bound)))) {
       const auto usual = normal_exponential<64>(d, exponent);
       rest = hn::Add(rest, usual);
       hn::StoreU(usual, d, out + i);

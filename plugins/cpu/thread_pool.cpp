@@ -26,7 +26,7 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 /// A helper without work spins, then yields its core to whoever wants it, then sleeps, then ends.
-constexpr auto helper_spin = 20us;
+constexpr auto helper_spin = 4us;
 constexpr auto helper_yield = 1ms;
 constexpr timespec helper_lifetime{2, 0};
 /// After the system has refused a thread, jobs do without one for this long.
