@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -19,7 +20,7 @@ def write_database(build: Path) -> list[Path]:
         file = Path(entry["file"])
         if not file.exists() or "site-packages" in file.parts:
             continue
-        command = entry["command"].replace(" -mstringop-strategy=libcall", "")  # Only GCC has it.
+        command = re.sub(r" (-mstringop-strategy|--param)=\S+", "", entry["command"])  # GCC's own.
         command += " -Wno-deprecated-declarations"  # libstdc++ 12's stable_sort has one.
         if file.parent.name == "Unity":
             # The analyzer looks into the sources that a batch includes only under such a name.

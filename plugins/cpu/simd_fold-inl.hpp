@@ -159,7 +159,7 @@ void exponentials(T* out, const T* values, std::int64_t count, T top, Exponentia
     sum = {sum.ones + own.ones, sum.rest + own.rest};
   } else if (const hn::ScalableTag<float> d; count >= static_cast<std::int64_t>(hn::Lanes(d))) {
     exponentials_with(d, out, values, count, top, sum);
-  } else if (count >= 8) {
+  } else if (count >= 8) {  // NOLINT(bugprone-branch-clone): only where vectors are narrow
     exponentials_with(hn::CappedTag<float, 8>(), out, values, count, top, sum);
   } else if (count >= 4) {
     exponentials_with(hn::CappedTag<float, 4>(), out, values, count, top, sum);

@@ -126,6 +126,7 @@ std::vector<Numbers> in_order(const OpDefinition& op, const ops::Attributes& giv
     const auto found = std::ranges::find(op.attributes, name, &Parameter::name);
     if (found == op.attributes.end()) {
       std::vector<std::string> known;
+      known.reserve(op.attributes.size());
       for (const Parameter& attribute : op.attributes) known.emplace_back(attribute.name);
       refuse(op.name, " has no attribute ", quote(name), "; ", suggest(name, known));
     }

@@ -188,10 +188,12 @@ Ref<Plan> choose_route(DeviceState& device, Signature op, RouteLimits limits) {
   if ((!checked.named && checked.layout(0).count() == 0) || plan_native(device, *plan)) return plan;
   plan->route = ops::Route::refused;
   if (limits.furthest == RouteLimits::native_only) return plan;
-  if ((plan->composite = plan_dense_copies(device, checked))) {
-    plan->route = ops::Route::dense_copies;
-  } else if ((plan->composite = plan_decomposition(device, checked, limits.depth, plan->reason))) {
-    plan->route = ops::Route::decomposed;
+  plan->composite = plan_dense_copies(device, checked);
+  const bool is_on_copies = plan->composite != nullptr;
+  if (!is_on_copies)
+    plan->composite = plan_decomposition(device, checked, limits.depth, plan->reason);
+  if (plan->composite) {
+    plan->route = is_on_copies ? ops::Route::dense_copies : ops::Route::decomposed;
   } else if (limits.furthest == RouteLimits::anywhere) {
     plan_fallback(device, *plan);
   }
