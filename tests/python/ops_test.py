@@ -358,6 +358,15 @@ def test_it_agrees_with_pytorch(device, name):
     assert device.fallback_count == 0 or device.id.startswith("opencl")
 
 
+def test_rms_norm_in_f32_stays_on_every_device(device):
+    trial = Trial("rms_norm")
+    trial.stream, trial.dtype = device.stream(), "f32"
+    before = device.fallback_count
+    CASES["rms_norm"][0](trial)
+    assert device.fallback_count == before
+    assert ops.route_of(device, "rms_norm", [None], [((4, 8), "f32")]).route == "decomposed"
+
+
 def test_every_op_of_the_table_has_a_case():
     manual = (Path(__file__).parents[2] / "docs/ops.md").read_text()
     table = manual.split("## The ops")[1].split("\n## ")[0]
