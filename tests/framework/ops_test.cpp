@@ -83,13 +83,14 @@ TEST(KernelCache, PreparesOnceAndStaysBounded) {
 
 TEST(KernelCache, NewScalarsPrepareNothing) {
   const Stream stream = open("cpu").stream();
-  const Tensor x = stream.empty({100, 100});
-  const Tensor y = stream.empty({100, 100});
+  // Large enough for oneDNN, whose kernels are the ones that are logged as they are prepared.
+  const Tensor x = stream.empty({256, 256});
+  const Tensor y = stream.empty({256, 256});
   ops::fill(stream, x, 1);
   const LogCapture log(LogLevel::debug);
   for (const double alpha : {1, 2, 3}) ops::matmul(stream, y, x, x, {.alpha = alpha});
   EXPECT_THAT(log.lines, ElementsAre(HasSubstr("matmul runs on")));
-  EXPECT_THAT(stream.download<float>(y), Each(300));
+  EXPECT_THAT(stream.download<float>(y), Each(3 * 256));
 }
 
 TEST(Fallback, AHostCanAskWhichRouteACallWouldTake) {
