@@ -2,6 +2,7 @@
 #include <map>
 
 #include "convolution_cut.hpp"
+#include "onednn_bugs.hpp"
 #include "onednn_call.hpp"
 #include "thread_pool.hpp"
 
@@ -12,16 +13,6 @@ using Format = dnnl::memory::format_tag;
 using Part = sdk::Convolution::Part;
 using Piece = ConvolutionCut::Piece;
 using Slice = ConvolutionCut::Slice;
-
-/// The cases in which oneDNN is known to crash or to give wrong numbers. tests/sweep looks for
-/// more.
-bool meets_known_bug(const sdk::Convolution& op) {
-  const sdk::Window& window = op.window;
-  const bool is_strided_1x1 =
-      window.size[0] * window.size[1] == 1 && window.stride[0] * window.stride[1] > 1;
-  // Its bug 6035, in every version up to 3.13: the kernel's copy of `x` overruns its buffer.
-  return op.written == Part::w && is_strided_1x1 && op.operands[Part::w].shape[1] < 16;
-}
 
 /// oneDNN's kernels keep sizes and offsets in an `int`.
 bool fits_in_int(const sdk::Convolution& op, const Piece& piece) {
@@ -240,7 +231,7 @@ class Convolution final : public Primitive {
                  const std::array<int, 4>& ids, const std::array<Description, 3>& given,
                  const std::array<Description, 4>& chosen) {
     implementation_ = primitive.impl_info_str();
-    if (implementation_.starts_with("ref")) return false;
+    if (implementation_.starts_with("ref") || meets_known_bug(op_, implementation_)) return false;
     if (implementation_.find("gemm:") != std::string::npos) needs_ = Needs::static_objects;
     kernel.weights = chosen[Part::w];
     Sequence::Arguments arguments;
@@ -362,7 +353,6 @@ class Convolution final : public Primitive {
 
 std::unique_ptr<Primitive> convolution(const sdk::Convolution& op, const Layout& weights,
                                        int threads, bool saves_scratch, sdk::ScratchPlan& scratch) {
-  if (meets_known_bug(op)) return nullptr;
   auto made = std::make_unique<Convolution>(op, weights, threads, saves_scratch);
   bool is_built = false;
   try {

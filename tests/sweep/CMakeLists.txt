@@ -9,7 +9,8 @@ add_dependencies(sweep backplane_cpu)
 set(seed 1)
 foreach(instructions IN ITEMS AVX512_CORE AVX2 SSE41)
   add_test(NAME Sweep.${instructions} COMMAND sweep --seed ${seed} --calls 250 --terms 5e8)
-  set_tests_properties(Sweep.${instructions} PROPERTIES
+  add_test(NAME Sweep.${instructions}.Borders COMMAND sweep --seed ${seed} --calls 1500 --borders)
+  set_tests_properties(Sweep.${instructions} Sweep.${instructions}.Borders PROPERTIES
     TIMEOUT 400 ENVIRONMENT DNNL_MAX_CPU_ISA=${instructions})
   math(EXPR seed "${seed} + 1000")
 endforeach()

@@ -72,23 +72,9 @@ void convolve(std::array<Values, 3>& parts, Part written, const std::array<Axis,
   }
 }
 
-}  // namespace
-
-bool try_convolution(Trial& trial) {
-  const auto axes = draw_axes(trial, [&](std::int64_t size) {
-    const std::int64_t window = trial.pick({1, 1, 1, 2, 3, 3, 3, 3, 4, 5, 7, 11, 16});
-    const std::int64_t stride = trial.pick({1, 1, 1, 1, 2, 2, 2, 3, 4, window});
-    const std::int64_t dilation = trial.pick({1, 1, 1, 1, 1, 1, 2, 3, 12});
-    const std::int64_t same = window / 2 * dilation;
-    return Axis{size, window, stride, trial.pick({0, 0, same, same, trial.between(0, same + 3)}),
-                dilation};
-  });
-  const std::int64_t batch = trial.pick({1, 1, 1, 2, 3, 4, 8, 16, 33});
-  const std::int64_t groups = trial.one_in(3) ? trial.size({2, 3, 8, 32, 96, 384}) : 1;
-  const bool is_depthwise = groups > 1 && trial.one_in(2);
-  const auto width = [&] { return trial.size({1, 3, 4, 8, 12, 16, 24, 32, 64, 128, 256, 512}); };
-  const std::int64_t channels = is_depthwise ? 1 : width();
-  const std::int64_t filters = is_depthwise ? trial.pick({1, 1, 2}) : width();
+/// `channels` and `filters` are those of one group.
+bool check_convolution(Trial& trial, const std::array<Axis, 2>& axes, std::int64_t batch,
+                       std::int64_t groups, std::int64_t channels, std::int64_t filters) {
   const std::array<Dims, 3> shapes{
       Dims{batch, groups * channels, axes[0].size, axes[1].size},
       Dims{groups * filters, channels, axes[0].window, axes[1].window},
@@ -154,6 +140,45 @@ bool try_convolution(Trial& trial) {
   convolve(parts, written, axes);
   expect_equal(projected(trial.result(on[written]), written), parts[written]);
   return true;
+}
+
+}  // namespace
+
+bool try_convolution(Trial& trial) {
+  const auto axes = draw_axes(trial, [&](std::int64_t size) {
+    const std::int64_t window = trial.pick({1, 1, 1, 2, 3, 3, 3, 3, 4, 5, 7, 11, 16});
+    const std::int64_t stride = trial.pick({1, 1, 1, 1, 2, 2, 2, 3, 4, window});
+    const std::int64_t dilation = trial.pick({1, 1, 1, 1, 1, 1, 2, 3, 12});
+    const std::int64_t same = window / 2 * dilation;
+    return Axis{size, window, stride, trial.pick({0, 0, same, same, trial.between(0, same + 3)}),
+                dilation};
+  });
+  const std::int64_t batch = trial.pick({1, 1, 1, 2, 3, 4, 8, 16, 33});
+  const std::int64_t groups = trial.one_in(3) ? trial.size({2, 3, 8, 32, 96, 384}) : 1;
+  const bool is_depthwise = groups > 1 && trial.one_in(2);
+  const auto width = [&] { return trial.size({1, 3, 4, 8, 12, 16, 24, 32, 64, 128, 256, 512}); };
+  const std::int64_t channels = is_depthwise ? 1 : width();
+  const std::int64_t filters = is_depthwise ? trial.pick({1, 1, 2}) : width();
+  return check_convolution(trial, axes, batch, groups, channels, filters);
+}
+
+bool try_border(Trial& trial) {
+  const std::int64_t window = trial.pick({1, 2, 3, 3, 3, 4, 5, 5, 6, 7, 7, 9, 11, 13, 16, 21, 31});
+  const std::int64_t dilation = trial.pick({1, 1, 1, 1, 2, 3, 6, 12, 18});
+  const std::int64_t reach = (window - 1) * dilation + 1;
+  const Axis wide{trial.between(1, trial.pick({12, 24, 70, 130})), window,
+                  trial.pick({1, 1, 1, 1, 2, 2, 3, 4, window}),
+                  trial.pick({reach / 2, trial.between(0, reach + 1)}), dilation};
+  const Axis narrow{trial.between(1, 5), trial.between(1, 3), trial.pick({1, 1, 2}),
+                    trial.between(0, 1)};
+  const auto axes = trial.one_in(4) ? std::array{wide, narrow} : std::array{narrow, wide};
+  const std::int64_t groups = trial.pick({1, 1, 1, 1, 2, 20, 32});
+  const auto width = [&] {
+    return groups > 2 ? 1 : trial.pick({1, 3, 8, 16, 17, 24, 32, 64, 128});
+  };
+  const std::int64_t channels = width();
+  const std::int64_t filters = width();
+  return check_convolution(trial, axes, trial.between(1, 2), groups, channels, filters);
 }
 
 bool try_pooling(Trial& trial) {

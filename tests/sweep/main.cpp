@@ -1,4 +1,4 @@
-/// sweep [--device cpu] [--seed 1] [--calls 300 | --seconds N] [--terms 2e9]
+/// sweep [--device cpu] [--seed 1] [--calls 300 | --seconds N] [--terms 2e9] [--borders]
 ///
 /// Each call has a seed of its own, which is printed if it fails. On `cpu` every allocation,
 /// scratch memory included, lies between two pages that cannot be touched.
@@ -98,6 +98,7 @@ struct Options {
   std::uint64_t calls = 300;
   double seconds = 0;
   double terms = 2e9;
+  bool borders = false;
 };
 
 /// False if the call's result is wrong.
@@ -110,9 +111,10 @@ bool run_call(const Registry& registry, const Options& options, std::uint64_t se
                             ? registry.open({.backend = "cpu", .options = {{"threads", threads}}})
                             : registry.open(options.device);
   Trial trial(device.stream(), seed, options.terms, std::sqrt(options.terms) * 64);
-  const auto attempt = !is_cpu || seed % 4 == 0 ? try_product
-                       : seed % 16 == 1         ? try_pooling
-                                                : try_convolution;
+  const auto attempt = options.borders            ? try_border
+                       : !is_cpu || seed % 4 == 0 ? try_product
+                       : seed % 16 == 1           ? try_pooling
+                                                  : try_convolution;
   current_call = "seed " + std::to_string(seed) + (is_cpu ? ", " + threads + " threads: " : ": ");
   alarm(300);
   try {
@@ -154,6 +156,7 @@ int main(int argc, char** argv) try {
   app.add_option("--calls", options.calls);
   app.add_option("--seconds", options.seconds, "Run this long, however many calls that is");
   app.add_option("--terms", options.terms, "The most multiply-adds of one call");
+  app.add_flag("--borders", options.borders, "Only convolutions that are mostly padding");
   CLI11_PARSE(app, argc, argv);
   return backplane::sweep::run(options);
 } catch (const std::exception& error) {

@@ -71,6 +71,9 @@ void expect_equal(const Values& got, const Values& expected, double tolerance = 
 /// Each is false if it drew a call that is too large, and ran nothing.
 bool try_product(Trial& trial);
 bool try_convolution(Trial& trial);
+/// A small convolution with wide padding. Kernels have code of their own for each way in which
+/// padding meets their tiles, and real sizes are too slow to try many of those ways.
+bool try_border(Trial& trial);
 bool try_pooling(Trial& trial);
 
 }  // namespace backplane::sweep

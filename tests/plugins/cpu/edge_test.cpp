@@ -34,6 +34,32 @@ TEST(CpuEdge, PaddingAndStridesNear2To31GiveTheRightSums) {
   }
 }
 
+/// With AVX-512, oneDNN 2.6 gets the middle column wrong.
+TEST(CpuEdge, AWindowMayHangOverBothSidesOfTheImage) {
+  const Stream stream = plain_stream();
+  const Tensor x = upload(stream, std::vector<float>(3 * 7, 1), {1, 1, 3, 7});
+  const Tensor w = upload(stream, std::vector<float>(64 * 9, 1), {64, 1, 1, 9});
+  const Tensor y = stream.empty({1, 64, 3, 7});
+  ops::conv2d(stream, y, x, w, {.padding = {0, 4}});
+  EXPECT_THAT(stream.download<float>(y.slice(1, 0, 1).slice(2, 1, 2)),
+              ElementsAre(5, 6, 7, 7, 7, 6, 5));
+}
+
+/// With AVX-512, oneDNN 2.6 and 3.13 both give wrong sums.
+TEST(CpuEdge, AStridedAndDilatedWindowHasTheRightWeightGradient) {
+  const Stream stream = plain_stream();
+  std::vector<float> columns(32 * 65);
+  for (std::size_t i = 0; i < columns.size(); ++i) columns[i] = static_cast<float>(i % 65);
+  const Tensor x = upload(stream, columns, {1, 32, 1, 65});
+  const Tensor dy = upload(stream, std::vector<float>(32 * 33, 1), {1, 32, 1, 33});
+  const Tensor dw = stream.empty({32, 32, 1, 3});
+  ops::conv2d_backward_weight(stream, dw, {}, dy, x,
+                              {.stride = {1, 2}, .padding = {0, 18}, .dilation = {1, 18}});
+  // The sums of the even numbers from 0 to 46, from 0 to 64, and from 18 to 64.
+  EXPECT_THAT(stream.download<float>(dw.slice(0, 0, 1).slice(1, 0, 1)),
+              ElementsAre(552, 1056, 984));
+}
+
 TEST(CpuEdge, SumsOfTwentyMillionOnesInImagesDoNotStopGrowing) {
   constexpr std::int64_t count = 20'000'000;
   const Stream stream = open("cpu").stream();
