@@ -3,6 +3,7 @@
 
 #include <clblast.h>
 
+#include <backplane/device_context.hpp>
 #include <backplane/sdk/product.hpp>
 
 #include "devices.hpp"
