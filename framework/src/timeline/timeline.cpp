@@ -138,8 +138,10 @@ Failure Timeline::known_failure(const Marker& marker) {
 
 void Timeline::wait(const Marker& marker, std::uint64_t recorder, const Failure& forced) {
   wait_until_finished(marker);
+  if (!marker.failure && !forced && !has_thrown_.load(std::memory_order_relaxed)) return;
   Lock lock(mutex_);
   if (marker.failure && failure_.error == marker.failure) {
+    has_thrown_.store(true, std::memory_order_relaxed);
     // What is queued now stays failed, and what comes later runs.
     dropped_until_ = issued_;
     for (const Ref<Marker>& later : markers_) {

@@ -150,6 +150,8 @@ class Timeline {
   FencePool& fences_;
   const std::string name_;
   const bool has_fences_;
+  /// A wait has thrown a failure. Until one does the ledger owes nothing, and waits skip it.
+  std::atomic<bool> has_thrown_{false};
 
   alignas(64) std::atomic<Ticket> finished_{0};
   Signal progress_;
