@@ -13,6 +13,8 @@ namespace {
 /// A host that runs further ahead than these is made to wait.
 constexpr std::size_t max_pending = 16384;
 constexpr std::size_t max_markers = 4096;
+/// It goes on when the pending commands are down to this.
+constexpr std::size_t resume_at = max_pending / 2;
 /// Fences are recorded when someone needs one, and this often, so that kernels get released.
 constexpr Ticket commands_per_fence = 256;
 
@@ -159,7 +161,7 @@ void StreamState::wait_for_room(Lock& lock) {
         wait_for_room(later);
       }))
     return;
-  timeline_.wait_for_progress(lock, [&] { return backlog() <= max_pending / 2; });
+  timeline_.wait_for_progress(lock, [&] { return backlog() <= resume_at; });
 }
 
 void StreamState::enter(Command&& command) {
@@ -282,6 +284,15 @@ bool StreamState::is_idle() {
 
 // ---- Carrying out ----
 
+/// Counts the running commands as ended, and tells whether a thread may be waiting for that. Waking
+/// one that waits for a later marker would only have it fight the worker for the lock.
+[[gnu::always_inline]] inline bool StreamState::note_ended() {
+  const std::size_t ended = std::exchange(activity_.running, 0);
+  activity_.executed += ended;
+  const bool made_room = pending_.size() <= resume_at && pending_.size() + ended > resume_at;
+  return made_room || activity_.watchers > 0;
+}
+
 void StreamState::execute(Lock& lock, Action& action, Ticket ticket, std::uint64_t thread) {
   const auto* record = std::get_if<Record>(&action);
   const bool is_wait = std::holds_alternative<Wait>(action);
@@ -298,16 +309,14 @@ void StreamState::execute(Lock& lock, Action& action, Ticket ticket, std::uint64
   if (record == nullptr && !std::holds_alternative<Launch>(action)) action = Fill{};
   lock.lock();
 
-  activity_.running = 0;
-  ++activity_.executed;
+  const bool is_awaited = note_ended();
   if (failure && !is_dropped) timeline_.note_failure(std::move(failure), ticket, ticket);
   timeline_.note_returned(ticket);
   if (record != nullptr) {
     executor_.close_epoch(*record->marker);
     timeline_.note_submitted(*record->marker);
   }
-  if (record != nullptr || activity_.watchers > 0 || activity_.executed % 1024 == 0)
-    timeline_.notify_progress();
+  if (record != nullptr || is_awaited) timeline_.notify_progress();
 }
 
 /// Runs a batch of calls to the backend, and takes the lock only once for it.
@@ -332,9 +341,8 @@ void StreamState::execute_batch(Lock& lock) {
   batch.clear();
   lock.lock();
 
-  activity_.executed += std::exchange(activity_.running, 0);
   if (failure) timeline_.note_failure(std::move(failure), failed_at, failed_at);
-  timeline_.notify_progress();
+  if (note_ended()) timeline_.notify_progress();
 }
 
 void StreamState::run_pending(Lock& lock) {

@@ -148,6 +148,7 @@ class StreamState final : public Object, private Timeline::Owner {
   bool can_run_here(const Action& action) const;
   void dispatch(Lock& lock, Action&& action, Ticket ticket, std::uint64_t thread);
   void defer(Action&& action, Ticket ticket);
+  bool note_ended();
   void execute(Lock& lock, Action& action, Ticket ticket, std::uint64_t thread);
   void execute_batch(Lock& lock);
   Ref<Marker> mark(Lock& lock, bool timed) override;
