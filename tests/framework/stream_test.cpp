@@ -100,6 +100,23 @@ TEST(Streams, AHostThatRunsFarAheadIsHeldBack) {
   EXPECT_THAT(furthest_ahead, AllOf(::testing::Ge(8000), ::testing::Le(16384)));
 }
 
+/// The worker takes ops in batches, and host tasks one by one.
+TEST(Streams, AHostThatIsHeldBackByOpsGoesOn) {
+  const Stream stream = open("cpu").stream();
+  const Tensor count = upload(stream, {0});
+  const Tensor one = upload(stream, {1});
+  std::atomic<int> queued = 0;
+  std::optional<Gate> gate(stream);
+  const std::jthread opener([&] {
+    while (queued < 16000) std::this_thread::yield();
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    EXPECT_LE(queued, 16384);
+    gate.reset();
+  });
+  for (; queued < 20000; ++queued) ops::add(stream, count, count, one);
+  EXPECT_EQ(stream.download<float>(count), std::vector<float>{20000});
+}
+
 TEST(Streams, FencesAreReusedHoweverLongAHostRuns) {
   const Stream stream = open_toy().stream();
   const int before = toy_counts().fences;
