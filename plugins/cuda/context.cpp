@@ -1,5 +1,7 @@
 #include "context.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <backplane/sdk/export.hpp>
@@ -263,12 +265,14 @@ bool CUDAContext::record_if_postponed(Fence& fence) {
 
 /// Another thread's capture soon ends. One of the calling thread's own never would.
 void CUDAContext::require_recorded(Fence& fence) {
-  for (int millisecond = 0; millisecond < 2000; ++millisecond) {
-    if (record_if_postponed(fence)) return;
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+  while (!record_if_postponed(fence)) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      throw Error(ErrorCode::invalid_argument,
+                  "cannot wait for a wrapped stream while the host is capturing it");
+    }
+    usleep(1000);  // Unlike `sleep_for`, it ends however often signals come.
   }
-  throw Error(ErrorCode::invalid_argument,
-              "cannot wait for a wrapped stream while the host is capturing it");
 }
 
 /// The framework takes a failure to mean that the work has ended, so that is seen to first.

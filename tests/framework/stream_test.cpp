@@ -1,3 +1,8 @@
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <csignal>
 #include <random>
 #include <thread>
 
@@ -115,6 +120,28 @@ TEST(Streams, AHostThatIsHeldBackByOpsGoesOn) {
   });
   for (; queued < 20000; ++queued) ops::add(stream, count, count, one);
   EXPECT_EQ(stream.download<float>(count), std::vector<float>{20000});
+}
+
+/// As a profiler's do. A longer timer slack stands in for a higher rate.
+TEST(Streams, ATimedWaitEndsWhileSignalsKeepComing) {
+  const Stream stream = open("cpu").stream();
+  const Gate gate(stream);
+  const Event blocked = stream.record();
+  const auto handler = std::signal(SIGUSR1, [](int) {});
+  std::atomic<bool> has_ended = false;
+  std::jthread waiter([&] {
+    EXPECT_EQ(prctl(PR_SET_TIMERSLACK, 20'000'000), 0);
+    EXPECT_FALSE(blocked.wait_for(std::chrono::milliseconds(200)));
+    has_ended = true;
+  });
+  for (int sent = 0; sent < 50000 && !has_ended; ++sent) {
+    pthread_kill(waiter.native_handle(), SIGUSR1);
+    usleep(200);
+  }
+  EXPECT_TRUE(has_ended);
+  if (!has_ended) std::abort();  // Its sleep has grown too long to join it.
+  waiter.join();
+  static_cast<void>(std::signal(SIGUSR1, handler));
 }
 
 TEST(Streams, FencesAreReusedHoweverLongAHostRuns) {

@@ -113,6 +113,23 @@ def test_ctrl_c_ends_an_exit_that_a_task_holds_up(script):
     assert "KeyboardInterrupt" in script(code).stderr
 
 
+def test_a_timed_wait_ends_while_signals_keep_coming(script):
+    code = """
+        import ctypes, signal, threading
+        stream, gate = bp.open("cpu").stream(), threading.Event()
+        stream.enqueue(gate.wait)
+        blocked = stream.record()
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        PR_SET_TIMERSLACK = 29  # A longer slack stands in for a higher rate of signals.
+        assert ctypes.CDLL(None).prctl(PR_SET_TIMERSLACK, ctypes.c_ulong(20_000_000)) == 0
+        signal.setitimer(signal.ITIMER_REAL, 0.0005, 0.0005)
+        print(blocked.wait_for(0.2))
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        gate.set()
+    """
+    assert script(code).stdout == "False\n"
+
+
 def test_a_forked_child_is_told_and_can_start_anew(script):
     code = """
         import os, sys, threading, warnings

@@ -93,7 +93,8 @@ bool poll(const std::function<bool()>& is_done, double limit) {
       if (now < 1e-4) {
         std::this_thread::yield();
       } else {
-        std::this_thread::sleep_for(Seconds(std::min({now / 16, end - now, 0.005})));
+        // Unlike `sleep_for`, it ends however often signals come.
+        usleep(static_cast<useconds_t>(1e6 * std::min({now / 16, end - now, 0.005})));
       }
     }
     return true;

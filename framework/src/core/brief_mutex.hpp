@@ -4,6 +4,8 @@
 #include <chrono>
 #include <thread>
 
+#include "core/nap.hpp"
+
 namespace backplane::detail {
 
 /// Tells the processor that the thread is spinning.
@@ -36,7 +38,7 @@ class BriefMutex {
         std::this_thread::yield();
       } else {
         // Yielding does not let a holder of lower priority run.
-        std::this_thread::sleep_for(std::chrono::microseconds(50));
+        nap(std::chrono::microseconds(50));
       }
     }
   }

@@ -5,6 +5,8 @@
 #include <limits>
 #include <thread>
 
+#include "core/nap.hpp"
+
 namespace backplane::detail {
 
 using Seconds = std::chrono::duration<double>;
@@ -22,7 +24,7 @@ bool poll_until(const Done& is_done, Seconds limit = forever) {
     if (waited < Seconds(1e-4)) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(std::min({waited / 32, limit - waited, Seconds(0.005)}));
+      nap(std::min({waited / 32, limit - waited, Seconds(0.005)}));
     }
   }
   return true;
