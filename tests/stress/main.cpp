@@ -6,6 +6,7 @@
 #include <CLI/CLI.hpp>
 #include <backplane/sdk/export.hpp>
 #include <iostream>
+#include <latch>
 #include <thread>
 
 #include "client.hpp"
@@ -71,11 +72,15 @@ void play(const Round& round) {
     }
     client.settle();
   };
+  // They end together, since TSan calls a thread that an early exit finds ended and unjoined a
+  // leak.
+  std::latch finish(std::ssize(clients));
   std::vector<std::jthread> threads;
   threads.reserve(clients.size());
   for (Client& client : clients) {
     threads.emplace_back([&] {
       for (int turn = 0; turn < 4; ++turn) std::thread(take_a_turn, std::ref(client)).join();
+      finish.arrive_and_wait();
     });
   }
 }
