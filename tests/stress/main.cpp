@@ -72,8 +72,8 @@ void play(const Round& round) {
     }
     client.settle();
   };
-  // They end together, since TSan calls a thread that an early exit finds ended and unjoined a
-  // leak.
+  // The clients' threads end together. Otherwise an early exit could find one that has ended and
+  // is not joined yet, which TSan reports as a leak.
   std::latch finish(std::ssize(clients));
   std::vector<std::jthread> threads;
   threads.reserve(clients.size());

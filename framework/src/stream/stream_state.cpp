@@ -13,7 +13,7 @@ namespace {
 /// A host that runs further ahead than these is made to wait.
 constexpr std::size_t max_pending = 16384;
 constexpr std::size_t max_markers = 4096;
-/// It goes on when the pending commands are down to this.
+/// A host that was made to wait goes on when the pending commands are down to this many.
 constexpr std::size_t resume_at = max_pending / 2;
 /// Fences are recorded when someone needs one, and this often, so that kernels get released.
 constexpr Ticket commands_per_fence = 256;
