@@ -74,7 +74,9 @@ foreach(source IN LISTS sources)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP calls)
   elseif(source MATCHES "^src/(config|registry)/" AND NOT source MATCHES toml_reader)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP choosing)
-  elseif(source MATCHES "^src/(debug|ops)/" AND NOT source MATCHES trace_file)
+  elseif(source MATCHES "^src/(program|ops/definitions)/")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP definitions)
+  elseif(source MATCHES "^src/(debug|ops)/" AND NOT source MATCHES "trace_file|stand_in")
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ops)
   elseif(source MATCHES "^src/(api|backend|device|memory|stream|timeline)/")
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP devices)
@@ -84,6 +86,11 @@ endforeach()
 # That batch is large enough for GCC to stop inlining even the smallest functions.
 set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/backplane.dir/Unity/unity_calls_cxx.cxx
   PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:--param=inline-unit-growth=150>)
+
+# These run only when a call is planned, or beside an old CPU plugin, and are slow to optimise.
+set_source_files_properties(src/ops/stand_in.cpp
+  ${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/backplane.dir/Unity/unity_definitions_cxx.cxx
+  PROPERTIES COMPILE_OPTIONS "-O1;-ffp-contract=off")
 
 # A wheel cannot hold links, so it has the library under its soname alone.
 if(SKBUILD)

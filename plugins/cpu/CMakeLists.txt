@@ -13,16 +13,19 @@ backplane_add_plugin(cpu
   direct_convolution.cpp
   elementwise.cpp
   matmul.cpp
+  mixed_matmul.cpp
   onednn_call.cpp
   onednn_convolution.cpp
   onednn_product.cpp
   openmp.cpp
   packed_product.cpp
   pooling.cpp
+  processor.cpp
   product.cpp
   reduction.cpp
   rows.cpp
   simd.cpp
+  simd_steps.cpp
   static_destructors.cpp
   system.cpp
   thread_pool.cpp
@@ -34,5 +37,10 @@ target_link_options(backplane_cpu PRIVATE LINKER:--as-needed)
 # On x86 that leaves AVX-512, AVX2, SSE4 and plain code.
 set_source_files_properties(simd.cpp PROPERTIES
   COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|(HWY_AVX3-1))")
+set_source_files_properties(simd_steps.cpp PROPERTIES
+  COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSE4|HWY_SSSE3|(HWY_AVX3-1))")
+# A program's arithmetic is never fused. Without errno and traps, its roots and roundings vectorise.
+set_source_files_properties(processor.cpp simd_steps.cpp PROPERTIES
+  COMPILE_OPTIONS "-ffp-contract=off;-fno-math-errno;-fno-trapping-math")
 set_target_properties(backplane_cpu PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS backplane_cpu DESTINATION ${CMAKE_INSTALL_LIBDIR}/backplane)

@@ -56,6 +56,11 @@ int threads_for(const sdk::Settings& settings) {
 
 /// The ops that the plugin does. It declines all others.
 constexpr sdk::KernelRow<const CPUContext> kernel_table[] = {
+    {"map", prepare_primitive},
+    {"reduce", prepare_primitive},
+    {"scan", prepare_primitive},
+    {"sort", prepare_primitive},
+    {"scatter", prepare_primitive},
     {"fill", prepare_copy},
     {"copy", prepare_copy},
     {"gather_rows", prepare_gather_rows},

@@ -5,6 +5,8 @@
 #include <mutex>
 #include <span>
 
+#include "processor.hpp"
+
 namespace backplane::cpu {
 
 class CPUContext final : public sdk::Context {
@@ -14,6 +16,7 @@ class CPUContext final : public sdk::Context {
   CPUContext(int index, const sdk::Settings& settings);
 
   int threads() const { return threads_; }
+  const VectorProcessor& processor() const { return processor_; }
   const sdk::Settings& settings() const { return settings_; }
 
   void* allocate(std::uint64_t bytes) override;
@@ -34,6 +37,7 @@ class CPUContext final : public sdk::Context {
 
   sdk::Settings settings_;
   int threads_;
+  VectorProcessor processor_{threads_};
 
   std::mutex mutex_;
   std::map<void*, std::span<std::byte>> mappings_;  ///< By the large block that each holds.

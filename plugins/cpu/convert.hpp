@@ -8,21 +8,13 @@
 
 namespace backplane::cpu {
 
-/// Calls `visit` with a value of the C++ type of `dtype`.
+/// Calls `visit` with a value of the C++ type of `dtype`, and declines one that 1.0 lacked.
 template <class Visit>
 auto with_type(DType dtype, const Visit& visit) {
-  switch (dtype) {
-    case DType::f16: return visit(Half{});
-    case DType::bf16: return visit(BFloat16{});
-    case DType::f32: return visit(float{});
-    case DType::f64: return visit(double{});
-    case DType::i8: return visit(std::int8_t{});
-    case DType::u8: return visit(std::uint8_t{});
-    case DType::i32: return visit(std::int32_t{});
-    case DType::i64: return visit(std::int64_t{});
-    case DType::boolean: break;
-  }
-  return visit(bool{});
+  return primitives::with_type(dtype, [&]<class T>(T value) -> decltype(visit(0.0F)) {
+    if constexpr (primitives::is_in_version_1_0(dtype_of<T>)) return visit(value);
+    sdk::decline("only its primitives take that dtype");
+  });
 }
 
 /// Casts `count` elements. Strides are in elements.

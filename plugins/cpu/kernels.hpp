@@ -8,6 +8,7 @@
 
 namespace backplane::cpu {
 
+std::unique_ptr<Kernel> prepare_primitive(const CPUContext& context, sdk::Op& op);
 /// A fill is a copy too.
 std::unique_ptr<Kernel> prepare_copy(const CPUContext& context, sdk::Op& op);
 std::unique_ptr<Kernel> prepare_gather_rows(const CPUContext& context, sdk::Op& op);
@@ -17,6 +18,7 @@ std::unique_ptr<Kernel> prepare_elementwise(const CPUContext& context, sdk::Op& 
 std::unique_ptr<Kernel> prepare_gelu(const CPUContext& context, sdk::Op& op);
 std::unique_ptr<Kernel> prepare_reduction(const CPUContext& context, sdk::Op& op);
 std::unique_ptr<Kernel> prepare_matmul(const CPUContext& context, sdk::Op& op);
+std::unique_ptr<Kernel> prepare_mixed_matmul(const CPUContext& context, sdk::Op& op);
 std::unique_ptr<Kernel> prepare_convolution(const CPUContext& context, sdk::Op& op);
 std::unique_ptr<Kernel> prepare_pooling(const CPUContext& context, sdk::Op& op);
 std::unique_ptr<Kernel> prepare_rows(const CPUContext& context, sdk::Op& op);

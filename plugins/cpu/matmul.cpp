@@ -214,6 +214,7 @@ class MatmulKernel final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> prepare_matmul(const CPUContext& context, sdk::Op& op) {
+  if (op.is_mixed()) return prepare_mixed_matmul(context, op);
   return make_for<MatmulKernel>(op.output().dtype, context, op);
 }
 

@@ -50,7 +50,7 @@ class AbiTest(ProgramTest):
 
     def test_every_public_type_has_its_layout_checked(self):
         layouts = LAYOUTS.read_text() + (FROZEN.parent / "next_layouts.cpp").read_text()
-        checked = re.findall(r"(?:SEALED|GROWS)\((?:\w+::)*(\w+),", layouts)
+        checked = re.findall(r"(?:SEALED|GROWS)\((?:\w+::)*(\w+)[,<]", layouts)
         headers = "".join(f.read_text() for path in INCLUDES for f in path.glob("backplane/*.h*"))
         defined = re.findall(r"(?<!enum )(?:struct|class) (?:BACKPLANE_API )?(\w+) [:{]", headers)
         self.assertGreater(len(defined), 70)

@@ -1,6 +1,8 @@
 /// What a version's `layouts.cpp` is written in. It is compiled without access control.
 #pragma once
 
+#include <backplane/program.h>
+
 #include <backplane/backplane.hpp>
 #include <backplane/cuda.hpp>
 #include <backplane/device_context.hpp>

@@ -1,4 +1,5 @@
 /// Prints the table of ops in docs/ops.md, from their definitions.
+#include <algorithm>
 #include <backplane/op_definition.hpp>
 #include <iostream>
 
@@ -10,9 +11,11 @@ using backplane::ops::detail::Parameter;
 void print_names(const std::vector<Parameter>& parameters) {
   const char* separator = "";
   for (const Parameter& parameter : parameters) {
-    if (parameter.is(Parameter::supplied)) continue;
+    if (parameter.is(Parameter::supplied) && !parameter.is(Parameter::optional)) continue;
     std::cout << std::exchange(separator, ", ") << parameter.name
-              << (parameter.is(Parameter::optional) ? "?" : "");
+              << (parameter.is(Parameter::repeated)   ? "..."
+                  : parameter.is(Parameter::optional) ? "?"
+                                                      : "");
   }
   std::cout << " | ";
 }
@@ -23,10 +26,8 @@ void print_row(const Definition& op, std::size_t all_dtypes) {
   std::cout << " | ";
   for (const auto* list : {&op.outputs, &op.inputs, &op.scalars, &op.attributes})
     print_names(*list);
-  const char* separator = "";
-  if (op.dtypes.size() == all_dtypes) std::cout << "all";
-  for (std::size_t i = 0; op.dtypes.size() < all_dtypes && i < op.dtypes.size(); ++i)
-    std::cout << std::exchange(separator, ", ") << to_string(op.dtypes[i]);
+  const bool are_floats = std::ranges::all_of(op.dtypes, backplane::is_floating);
+  std::cout << (op.dtypes.size() == all_dtypes ? "all" : are_floats ? "floats" : "all but bool");
   std::cout << " | " << op.doc << " |\n";
 }
 

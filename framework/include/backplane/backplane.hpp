@@ -10,8 +10,10 @@
 #include <backplane/half.hpp>
 #include <backplane/host_generator.hpp>
 #include <backplane/log.hpp>
+#include <backplane/math.hpp>
 #include <backplane/named_op.hpp>
 #include <backplane/ops.hpp>
+#include <backplane/primitive_ops.hpp>
 #include <backplane/registry.hpp>
 #include <backplane/routing.hpp>
 #include <backplane/stream.hpp>

@@ -23,6 +23,14 @@ struct MemoryStats {
   std::uint64_t backend_allocations = 0;  ///< Those that the cache could not serve.
 };
 
+/// Where a device's random ops have got to.
+struct RandomState {
+  std::uint64_t seed = 0;
+  std::uint64_t offset = 0;  ///< The number of the generator's next block.
+
+  bool operator==(const RandomState&) const = default;
+};
+
 /// An opened device. Each open has its own streams, seed, options and memory limit. It closes when
 /// its last handle of any kind is dropped and its queued work has ended.
 class BACKPLANE_API Device : public detail::Handle<Device> {
@@ -76,6 +84,9 @@ class BACKPLANE_API Device : public detail::Handle<Device> {
   std::uint64_t seed() const;
   /// Restarts the random ops and `HostGenerator`.
   void set_seed(std::uint64_t seed) const;
+  /// After `set_random_state`, the random ops repeat what they gave after this call.
+  RandomState random_state() const;
+  void set_random_state(const RandomState& state) const;
   /// How many op calls have run on the CPU because this device declined them.
   std::uint64_t fallback_count() const;
   /// Whether f32 matmul and convolution may round their inputs to TF32. It starts as the backend's

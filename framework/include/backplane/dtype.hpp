@@ -21,6 +21,10 @@ enum class DType : std::uint16_t {
   i32 = BP_INT << 8 | 32,
   i64 = BP_INT << 8 | 64,
   boolean = BP_BOOL << 8 | 8,
+  i16 = BP_INT << 8 | 16,
+  u16 = BP_UINT << 8 | 16,
+  u32 = BP_UINT << 8 | 32,
+  u64 = BP_UINT << 8 | 64,
 };
 
 /// Bytes an element.
@@ -43,6 +47,10 @@ constexpr std::string_view to_string(DType dtype) {
     case DType::i32: return "i32";
     case DType::i64: return "i64";
     case DType::boolean: return "bool";
+    case DType::i16: return "i16";
+    case DType::u16: return "u16";
+    case DType::u32: return "u32";
+    case DType::u64: return "u64";
   }
   return {};
 }
@@ -63,6 +71,17 @@ struct DTypeOf<bool> : std::integral_constant<DType, DType::boolean> {};
 template <std::signed_integral T>
 requires(sizeof(T) >= 4) struct DTypeOf<T>
     : std::integral_constant<DType, sizeof(T) == 4 ? DType::i32 : DType::i64> {
+};
+// These are partial, so that a host's own specialisation for such a type still wins.
+template <std::same_as<std::int16_t> T>
+struct DTypeOf<T> : std::integral_constant<DType, DType::i16> {};
+template <std::same_as<std::uint16_t> T>
+struct DTypeOf<T> : std::integral_constant<DType, DType::u16> {};
+template <std::same_as<std::uint32_t> T>
+struct DTypeOf<T> : std::integral_constant<DType, DType::u32> {};
+template <class T>
+requires std::same_as<T, unsigned long> || std::same_as<T, unsigned long long>
+struct DTypeOf<T> : std::integral_constant<DType, sizeof(T) == 4 ? DType::u32 : DType::u64> {
 };
 
 template <class T>

@@ -28,15 +28,19 @@ struct Parameter {
     size2d,  ///< Height and width. A host may give one number for both.
     axis,    ///< The check moves it to the end, so no backend sees it.
     axes,    ///< All, if there are none. The check puts them into the output's shape.
+    list,    ///< Any count of numbers.
   };
   enum Flag : unsigned {
-    optional = 1,          ///< An operand that may be left out.
+    optional = 1,          ///< It may be left out.
     may_alias = 2,         ///< An input that may be the very same view as an output.
     read_and_written = 4,  ///< An output whose old contents may be read.
     read_in_part = 8,      ///< An input of which only some elements are read.
     batched = 16,          ///< An operand that starts with the op's batch axes.
-    required = 32,         ///< A scalar with no default.
-    supplied = 64,         ///< A scalar that the framework gives, and no host.
+    required = 32,         ///< A scalar or an attribute with no default.
+    supplied = 64,   ///< The framework gives it. If it is `optional` too, a host may do so instead.
+    repeated = 128,  ///< It stands for any number of operands or scalars.
+    may_be_half = 256,  ///< An input that may be f16 or bf16 where the op's dtype is f32.
+    untold = 512,       ///< An attribute that only the check sees.
   };
 
   bool is(Flag which) const { return (flags & which) != 0; }
@@ -58,6 +62,9 @@ struct Definition {
   std::string_view doc;          ///< One line.
   std::span<const DType> dtypes;
   std::vector<Parameter> outputs, inputs{}, scalars{}, attributes{};
+  /// Those of `dtypes` in which a backend is offered the op. A plugin of 1.0 would take the later
+  /// dtypes of an op that it knows, and get them wrong.
+  std::span<const DType> backend_dtypes{};
 };
 
 /// In the order of the manual.

@@ -26,24 +26,40 @@ inline void gather_rows(Target on, const Tensor& out, const Tensor& x, const Ten
   detail::run(on, OpId::gather_rows, {&out}, {&x, &indices});
 }
 
-struct UniformOptions {
+// These two have grown since 1.0, and the tag keeps code for the old ones apart at link time.
+struct [[gnu::abi_tag("seed")]] UniformOptions {
   double low = 0;
   double high = 1;
+  /// If it is set, the numbers are those of that seed from block `offset` on, and the device's own
+  /// sequence does not move.
+  std::optional<std::uint64_t> seed{};
+  std::uint64_t offset = 0;
 };
 
-/// Draws from [low, high); an integer dtype rounds down. One seed gives the same bits everywhere.
-inline void random_uniform(Target on, const Tensor& out, const UniformOptions& options = {}) {
-  detail::run(on, OpId::random_uniform, {&out}, {}, {options.low, options.high});
-}
-
-struct NormalOptions {
+struct [[gnu::abi_tag("seed")]] NormalOptions {
   double mean = 0;
   double stddev = 1;
+  std::optional<std::uint64_t> seed{};  ///< As for `random_uniform`.
+  std::uint64_t offset = 0;
 };
 
+namespace detail {
+inline void draw(Target on, OpId id, const Tensor& out, double first, double second,
+                 const std::optional<std::uint64_t>& seed, std::uint64_t offset) {
+  if (seed) return run(on, id, {&out}, {}, {first, second, *seed, offset});
+  if (offset != 0) throw Error(ErrorCode::invalid_argument, "a random op's offset needs a seed");
+  run(on, id, {&out}, {}, {first, second});
+}
+}  // namespace detail
+
+/// Draws from [low, high); an integer dtype rounds down. One seed gives the same bits everywhere.
+inline void random_uniform(Target on, const Tensor& out, const UniformOptions& o = {}) {
+  detail::draw(on, OpId::random_uniform, out, o.low, o.high, o.seed, o.offset);
+}
+
 /// An integer dtype rounds to nearest.
-inline void random_normal(Target on, const Tensor& out, const NormalOptions& options = {}) {
-  detail::run(on, OpId::random_normal, {&out}, {}, {options.mean, options.stddev});
+inline void random_normal(Target on, const Tensor& out, const NormalOptions& o = {}) {
+  detail::draw(on, OpId::random_normal, out, o.mean, o.stddev, o.seed, o.offset);
 }
 
 // ---- Element-wise: inputs broadcast to the output, which may be one of them ----
@@ -150,7 +166,7 @@ struct MatmulOptions {
 };
 
 /// out = activation(alpha * a @ b + beta * out + bias). Batch axes broadcast; pass a transposed
-/// view to transpose.
+/// view to transpose. If `out` is f32, `a` and `b` may each be f16 or bf16.
 inline void matmul(Target on, const Tensor& out, const Tensor& a, const Tensor& b,
                    const MatmulOptions& options = {}) {
   detail::run(on, OpId::matmul, {&out}, {&a, &b, &options.bias}, {options.alpha, options.beta},

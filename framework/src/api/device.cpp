@@ -108,6 +108,10 @@ void Device::set_tensor_cores(bool allowed) const {
 }
 std::uint32_t Device::draw_on_host() const { return state_of(*this).random().draw_on_host(); }
 std::uint64_t Device::seed() const { return state_of(*this).random().take_blocks(0).seed; }
+RandomState Device::random_state() const { return state_of(*this).random().take_blocks(0); }
+void Device::set_random_state(const RandomState& state) const {
+  state_of(*this).random().move_to(state);
+}
 void Device::set_seed(std::uint64_t seed) const { state_of(*this).random().restart(seed); }
 std::uint64_t Device::fallback_count() const {
   return OpContext::of(state_of(*this)).fallback_count();

@@ -1,5 +1,6 @@
-/// The ways in to an op: by its number in 1.0's table, by its definition, and by its name. Each
-/// makes an `OpCall`, and from there on all ops take one path.
+/// The ways in to an op: by its number in 1.0's table, by its definition, with a program, and by
+/// its name. Each makes an `OpCall`, and from there on all ops take one path.
+#include <backplane/primitive_ops.hpp>
 #include <backplane/routing.hpp>
 
 #include <algorithm>
@@ -8,6 +9,7 @@
 #include "ops/host_op.hpp"
 #include "ops/planner.hpp"
 #include "ops/run.hpp"
+#include "program/trace.hpp"
 
 namespace backplane::detail {
 namespace {
@@ -124,10 +126,12 @@ std::vector<Numbers> in_order(const OpDefinition& op, const ops::Attributes& giv
   std::vector<Numbers> ordered(op.attributes.size());
   for (const auto& [name, values] : given) {
     const auto found = std::ranges::find(op.attributes, name, &Parameter::name);
-    if (found == op.attributes.end()) {
+    if (found == op.attributes.end() || found->is(Parameter::supplied)) {
       std::vector<std::string> known;
       known.reserve(op.attributes.size());
-      for (const Parameter& attribute : op.attributes) known.emplace_back(attribute.name);
+      for (const Parameter& attribute : op.attributes) {
+        if (!attribute.is(Parameter::supplied)) known.emplace_back(attribute.name);
+      }
       refuse(op.name, " has no attribute ", quote(name), "; ", suggest(name, known));
     }
     ordered[found - op.attributes.begin()] = values;
@@ -184,6 +188,34 @@ void detail::run(Target target, OpId id, std::initializer_list<const Tensor*> ou
   if (attributes.size() > 0 || !op.attributes.empty())
     return run_with_flat_attributes(target, id, outputs, inputs, scalars, attributes, axes);
   run_standard_op(target, op, outputs, inputs, scalars, {});
+}
+
+void detail::run_program(Target target, const Definition& op, std::span<const Output> outputs,
+                         std::span<const Input> inputs, const Program& program,
+                         std::span<const Numbers> attributes) {
+  DeviceState& device = target_device(target);
+  boost::container::small_vector<std::int64_t, 16> kinds;
+  boost::container::small_vector<Scalar, 16> scalars;
+  for (const Input& input : inputs) {
+    kinds.push_back(static_cast<std::int64_t>(input.kind()));
+    if (input.kind() != Input::Kind::tensor) scalars.push_back(input.number());
+  }
+  // The third is the origin, which only a decomposition has.
+  std::array<Numbers, 6> all{TraceAccess::words_of(program), as_span(kinds)};
+  if (attributes.size() > all.size() - 3)
+    refuse(op.name, " has attributes that this version of Backplane does not know");
+  std::ranges::copy(attributes, all.begin() + 3);
+
+  OpCall call(static_cast<const OpDefinition&>(op), outputs.size(), inputs.size() - scalars.size());
+  call.attributes = {all.data(), attributes.empty() ? 2 : 3 + attributes.size()};
+  std::size_t next = 0;
+  for (const Output& output : outputs)
+    set_operand(device, call, next++, output.tensor(), Use::write);
+  for (const Input& input : inputs) {
+    if (input.kind() == Input::Kind::tensor)
+      set_operand(device, call, next++, input.tensor(), Use::read);
+  }
+  plan_and_run(target, device, call, as_span(scalars));
 }
 
 void detail::run(Target target, std::string_view name, std::span<const Tensor> outputs,

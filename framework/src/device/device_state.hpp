@@ -2,7 +2,7 @@
 
 #include "backend/module_cache.hpp"
 #include "device/host_facing.hpp"
-#include "device/random_state.hpp"
+#include "device/random_sequence.hpp"
 #include "memory/arena_set.hpp"
 #include "stream/constant.hpp"
 #include "stream/stream_set.hpp"
@@ -52,7 +52,7 @@ class DeviceState final : public Object {
   ConstantSet& constants() { return constants_; }
   ModuleCache& modules() { return modules_; }
   KernelOwner& ops() { return *ops_; }
-  RandomState& random() { return random_; }
+  RandomSequence& random() { return random_; }
   HostFacing& host_facing() { return host_facing_; }
   /// Null unless it is validated or traced.
   Observer* observer() { return observer_.get(); }
@@ -97,7 +97,7 @@ class DeviceState final : public Object {
   ConstantSet constants_;
   ModuleCache modules_;
   std::unique_ptr<KernelOwner> ops_;
-  RandomState random_;
+  RandomSequence random_;
   HostFacing host_facing_;
 };
 

@@ -20,6 +20,7 @@ class Checker {
   void check(std::span<const RegionPlace> places);
 
   std::size_t operand_count() const { return op_.operands.size(); }
+  std::size_t output_count() const { return op_.output_count; }
   bool has(std::size_t operand) const { return op_.operands[operand].has_value(); }
   std::string name(std::size_t operand) const { return op_.operand_name(operand); }
   /// The operand must be there.
@@ -35,6 +36,16 @@ class Checker {
   void broadcast(std::size_t operand, const Dims& shape);
   /// The whole check of an element-wise op.
   void broadcast_inputs_to_output();
+
+  /// Moves an axis of each operand that is there to the end. One of rank 0 gets an axis first.
+  void move_to_end(std::int64_t axis);
+  /// Gives the output `shape`'s rank, with size 1 on `axes`, or on all if there are none. With
+  /// `needs_element`, none of those may be empty.
+  void fold_axes(const Dims& shape, const Dims& axes, bool needs_element);
+  /// A program loads from that input.
+  void make_table(std::size_t operand) { op_.operands[operand]->is_table = true; }
+  /// For an op whose scalars are `repeated`.
+  void set_scalar_count(std::size_t count) { op_.scalar_count = count; }
 
   /// Empty if it is left out and has no default.
   std::vector<std::int64_t>& attribute(std::size_t which) { return op_.attributes[which]; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/layouts.hpp"
 #include "ops/checker.hpp"
 #include "ops/plan.hpp"
 
@@ -16,11 +17,39 @@ std::uint32_t weakened(std::uint32_t alignment, std::uint64_t bytes) {
 
 }  // namespace
 
+View View::slice(std::size_t axis, std::int64_t first, std::int64_t count) const {
+  View part = *this;
+  part.layout.shape[axis] = std::min(count, shape()[axis] - first);
+  if (part.layout.count() > 0) part.offset += first * layout.strides[axis] * size_of(dtype());
+  return part;
+}
+
+View View::permute(const Dims& axes) const {
+  View moved = *this;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    moved.layout.shape[i] = shape()[axes[i]];
+    moved.layout.strides[i] = layout.strides[axes[i]];
+  }
+  return moved;
+}
+
+View View::reshape(const Dims& sizes) const {
+  return {reshape_to(layout, sizes).value(), source, offset};
+}
+
+View View::with_axis(std::size_t at) const {
+  View wider = *this;
+  insert_axis(wider.layout, at);
+  return wider;
+}
+
 Tiling::Tiling(const Signature& op) : byte_strides(op.operands.size()) {
+  bool has_batch = false;
   for (std::size_t i = 0; i < op.operands.size(); ++i) {
     if (!op.operands[i] || !op.parameter(i).is(Parameter::batched)) continue;
     const Layout& layout = op.layout(i);
-    batch = Dims(std::span(layout.shape.data(), layout.rank() - op.definition->inner_rank));
+    if (!std::exchange(has_batch, true))
+      batch = Dims(std::span(layout.shape.data(), layout.rank() - op.definition->inner_rank));
     for (std::size_t at = 0; at < batch.size(); ++at)
       byte_strides[i].push_back(layout.strides[at] *
                                 static_cast<std::int64_t>(size_of(layout.dtype)));
@@ -70,8 +99,7 @@ void Composite::run(const Signature& op, std::span<const Region> regions,
         }
       }
       Scalars values;
-      for (const StepScalar& scalar : step.scalars)
-        values.push_back(scalar.index ? scalars[*scalar.index] : scalar.fixed);
+      for (const StepScalar& scalar : step.scalars) values.push_back(scalar.value(scalars));
       // Where the step is the op itself, its scalars have been checked.
       if (step.plan->signature.definition != op.definition)
         check_scalars(step.plan->signature, values);
@@ -111,9 +139,10 @@ std::unique_ptr<Composite> make_composite(
 }
 
 Signature step_signature(const Signature& tile, std::uint32_t full_alignment,
-                         const OpDefinition& step, std::span<const std::optional<View>> views,
+                         const OpDefinition& step, std::size_t output_count,
+                         std::span<const std::optional<View>> views,
                          std::vector<std::vector<std::int64_t>> attributes) {
-  Signature op{&step, step.outputs.size()};
+  Signature op{&step, output_count, step.scalars.size()};
   op.attributes = std::move(attributes);
   op.allows_tf32 = tile.allows_tf32;
   op.operands.resize(views.size());

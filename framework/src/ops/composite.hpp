@@ -16,21 +16,41 @@ struct View {
   Layout layout;
   /// The op's operand of that number, or else its temporary of that number less the operand count.
   std::size_t source = 0;
-  std::uint64_t offset =
-      0;  ///< In bytes, from the start of the temporary or of the operand's tile.
+  /// In bytes, from the start of the temporary or of the operand's tile.
+  std::uint64_t offset = 0;
+
+  DType dtype() const { return layout.dtype; }
+  const Dims& shape() const { return layout.shape; }
+  /// Up to `count` indices of an axis, from `first` on.
+  View slice(std::size_t axis, std::int64_t first, std::int64_t count) const;
+  /// Axis i of the result is axis `axes[i]` of this view.
+  View permute(const Dims& axes) const;
+  /// Its strides must allow that shape.
+  View reshape(const Dims& sizes) const;
+  /// With a new axis of size 1, before the one that is `at`.
+  View with_axis(std::size_t at) const;
 };
 
 /// A scalar of a step: one of the op's own, or a fixed number.
 struct StepScalar {
   StepScalar(ops::Scalar number) : fixed(number.raw()) {}
-  static StepScalar of_op(std::size_t index) {
+  static StepScalar of_op(std::size_t index, bool as_integer = false) {
     StepScalar scalar(0);
     scalar.index = index;
+    scalar.is_integer = as_integer;
     return scalar;
+  }
+
+  bp_scalar value(std::span<const bp_scalar> given) const {
+    if (!index) return fixed;
+    const bp_scalar& own = given[*index];
+    if (!is_integer || own.type != BP_SCALAR_F64) return own;
+    return ops::Scalar(static_cast<std::int64_t>(own.value.f64)).raw();
   }
 
   bp_scalar fixed;
   std::optional<std::size_t> index;
+  bool is_integer = false;  ///< The op's real scalar has been checked to be one, and is passed so.
 };
 
 struct Step {
@@ -83,9 +103,10 @@ std::unique_ptr<Composite> make_composite(
     const Signature& op, const Tiling& tiling,
     const std::function<std::optional<TileSteps>(const Signature& tile)>& plan_tile);
 
-/// The checked signature of a step of `tile`. `views` has the step's operands.
+/// The checked signature of a step of `tile`. `views` has the step's operands, outputs first.
 Signature step_signature(const Signature& tile, std::uint32_t full_alignment,
-                         const OpDefinition& step, std::span<const std::optional<View>> views,
+                         const OpDefinition& step, std::size_t output_count,
+                         std::span<const std::optional<View>> views,
                          std::vector<std::vector<std::int64_t>> attributes = {});
 
 }  // namespace backplane::detail

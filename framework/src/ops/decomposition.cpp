@@ -3,6 +3,7 @@
 #include "core/checked.hpp"
 #include "core/layouts.hpp"
 #include "ops/planner.hpp"
+#include "program/trace.hpp"
 
 namespace backplane::detail {
 namespace {
@@ -19,7 +20,7 @@ std::uint64_t scratch_limit(const DeviceState& device) {
 }
 
 Decomposition decomposed(const DeviceState& device, const Signature& tile) {
-  Decomposition result(tile, full_alignment(device));
+  Decomposition result(tile, full_alignment(device), scratch_limit(device));
   tile.definition->decompose(result);
   return result;
 }
@@ -50,11 +51,12 @@ View Decomposition::temporary(DType dtype, const Dims& shape) {
   return view;
 }
 
-View Decomposition::widened(const View& view) {
-  if (view.layout.dtype != DType::f16 && view.layout.dtype != DType::bf16) return view;
-  View wide = temporary(DType::f32, view.layout.shape);
-  call("copy", {wide, view});
-  return wide;
+std::int64_t Decomposition::how_many_fit(std::int64_t count, double bytes_each) const {
+  // Each temporary is rounded up to the alignment.
+  const double room =
+      static_cast<double>(limit_) - static_cast<double>(scratch_bytes_ + 4 * alignment_);
+  return static_cast<std::int64_t>(
+      std::max(std::min(room / bytes_each, static_cast<double>(count)), 1.0));
 }
 
 void Decomposition::call(std::string_view op, std::vector<std::optional<View>> operands,
@@ -63,13 +65,40 @@ void Decomposition::call(std::string_view op, std::vector<std::optional<View>> o
   const OpDefinition* definition = find_definition(op);
   if (definition == nullptr) fail(ErrorCode::failed, tile_.name(), " decomposes into no op ", op);
   operands.resize(definition->outputs.size() + definition->inputs.size());
-  parts_.push_back({definition, std::move(operands), std::move(scalars), std::move(attributes)});
+  parts_.push_back({definition, definition->outputs.size(), std::move(operands), std::move(scalars),
+                    std::move(attributes)});
 }
 
-std::unique_ptr<Composite> plan_decomposition(DeviceState& device, const Signature& op, int depth,
-                                              std::string& reason) {
+void Decomposition::add_program(std::string_view op, const std::vector<View>& outputs,
+                                const std::vector<PartInput>& inputs, const Program& program) {
+  const std::span<const std::int64_t> words = TraceAccess::words_of(program);
+  Part part{find_definition(op), outputs.size(), {outputs.begin(), outputs.end()}, {}, {}};
+  std::vector<std::int64_t> kinds;
+  for (const PartInput& input : inputs) {
+    kinds.push_back(static_cast<std::int64_t>(input.kind));
+    input.view ? part.operands.push_back(input.view) : part.scalars.push_back(input.scalar);
+  }
+  part.attributes = {
+      {words.begin(), words.end()}, kinds, {tile_.name().begin(), tile_.name().end()}};
+  parts_.push_back(std::move(part));
+}
+
+void Decomposition::add_reduce(ops::Reduction kind, const View& out, const Dims& shape,
+                               const std::vector<PartInput>& inputs, const Program& program) {
+  add_program("reduce", {out}, inputs, program);
+  std::vector<std::int64_t> axes;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (out.shape()[axis] == 1) axes.push_back(static_cast<std::int64_t>(axis));
+  }
+  auto& attributes = parts_.back().attributes;
+  attributes.insert(attributes.end(),
+                    {{static_cast<std::int64_t>(kind)}, axes, {shape.begin(), shape.end()}});
+}
+
+std::unique_ptr<Composite> plan_decomposition(DeviceState& device, const Signature& op,
+                                              const RouteLimits& limits, std::string& reason) {
   if (op.definition->decompose == nullptr) return nullptr;
-  if (depth == max_decomposition_depth) {
+  if (limits.depth == max_decomposition_depth) {
     reason += "; decompositions are limited to 8 levels";
     return nullptr;
   }
@@ -82,10 +111,11 @@ std::unique_ptr<Composite> plan_decomposition(DeviceState& device, const Signatu
     const Decomposition spelt = decomposed(device, tile);
     TileSteps result{{}, {spelt.scratch_bytes()}};
     for (const Decomposition::Part& part : spelt.parts()) {
-      Ref<Plan> plan = choose_route(
-          device,
-          step_signature(tile, full_alignment(device), *part.op, part.operands, part.attributes),
-          {RouteLimits::on_device, depth + 1});
+      Ref<Plan> plan =
+          choose_route(device,
+                       step_signature(tile, full_alignment(device), *part.op, part.output_count,
+                                      part.operands, part.attributes),
+                       {std::min(limits.furthest, RouteLimits::on_device), limits.depth + 1});
       if (plan->route == ops::Route::refused) {
         reason += cat("; its decomposition needs ", part.op->name, " (", plan->reason, ")");
         return std::nullopt;

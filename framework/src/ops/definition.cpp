@@ -11,8 +11,8 @@ namespace {
 
 struct Definitions {
   Definitions() {
-    for (const auto add : {add_data_ops, add_elementwise_ops, add_reduction_ops, add_matmul_ops,
-                           add_image_ops, add_row_ops})
+    for (const auto add : {add_data_ops, add_random_ops, add_elementwise_ops, add_reduction_ops,
+                           add_matmul_ops, add_image_ops, add_row_ops, add_primitive_ops})
       add(all);
     for (const OpDefinition& op : all) listed.push_back(&op);
     for (std::size_t i = 0; i < op_table.size(); ++i) by_id[i] = find(op_table[i].name);
@@ -30,10 +30,13 @@ struct Definitions {
       {.name = {},
        .doc = {},
        .dtypes = any_dtype,
-       .outputs = {{"output", Type::any_tensor, Parameter::optional | Parameter::read_and_written}},
+       .outputs = {{"output", Type::any_tensor,
+                    Parameter::repeated | Parameter::optional | Parameter::read_and_written}},
        .inputs = {{"input", Type::any_tensor,
-                   Parameter::optional | Parameter::may_alias | Parameter::read_in_part}}},
-      {.check = [](Checker&) {}}};
+                   Parameter::repeated | Parameter::optional | Parameter::may_alias |
+                       Parameter::read_in_part}}},
+      // It may read its outputs, but need not.
+      {.check = [](Checker&) {}, .only_keeps_output = [](const Signature&) { return true; }}};
 };
 
 /// Never destroyed, since ops may be called during exit.

@@ -22,14 +22,17 @@ struct OpRules {
   void (*check_scalars)(const Signature& op, std::span<bp_scalar> scalars) = nullptr;
   /// The value of a scalar that is left out, and has no fixed default.
   double (*derive_scalar)(const Signature& op) = nullptr;
-  /// Sets the scalars that are `supplied`. It runs at each launch, even in a graph.
+  /// Sets the scalars that are `supplied`, unless the host has. It runs at each launch, even in a
+  /// graph.
   void (*supply_scalars)(DeviceState& device, const Signature& op,
                          std::span<bp_scalar> scalars) = nullptr;
   /// Whether an output that is `read_and_written` is read with these scalars. If null, it is.
   bool (*reads_output)(std::span<const bp_scalar> scalars) = nullptr;
+  /// Whether such an output's old elements are only left in place, so that they may be unwritten.
+  bool (*only_keeps_output)(const Signature& op) = nullptr;
 
-  /// The `batched` operands have this many axes after their batch axes. The op works on each index
-  /// of the batch by itself, so it can be cut into tiles.
+  /// The first `batched` operand has this many axes after its batch axes. The op works on each
+  /// index of the batch by itself, so it can be cut into tiles.
   std::size_t inner_rank = 0;
   /// Changes the layouts to those of an equal call that needs fewer dense copies, if there is one.
   void (*regroup)(Signature& op) = nullptr;
@@ -39,8 +42,10 @@ struct OpRules {
 
 /// Operands are numbered with the outputs first, and then the inputs.
 struct OpDefinition : ops::detail::Definition, OpRules {
-  const Parameter& operand(std::size_t index) const {
-    return index < outputs.size() ? outputs[index] : inputs[index - outputs.size()];
+  OpDefinition(Definition parameters, const OpRules& rules,
+               std::span<const DType> for_backends = {})
+      : Definition(std::move(parameters)), OpRules(rules) {
+    backend_dtypes = for_backends.empty() ? dtypes : for_backends;
   }
 };
 
@@ -48,7 +53,6 @@ struct OpDefinition : ops::detail::Definition, OpRules {
 const OpDefinition* find_definition(std::string_view name);
 const OpDefinition& definition_of(OpId id);
 /// The one definition of all vendors' and hosts' ops, about which the framework assumes the worst.
-/// Its one output and one input stand for any number.
 const OpDefinition& named_op_definition();
 
 /// Throws `invalid_argument` unless it can name a vendor's or a host's op.

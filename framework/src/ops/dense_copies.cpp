@@ -49,14 +49,19 @@ std::optional<TileSteps> plan_tile_on_copies(DeviceState& device, const Signatur
   }
   if (!is_new) return std::nullopt;
 
+  for (std::size_t i = 0; i < tile.scalar_count; ++i) main.scalars.push_back(StepScalar::of_op(i));
+  main.plan = choose_route(device, dense, {RouteLimits::native_only});
+  if (main.plan->route != ops::Route::native) return std::nullopt;
+
   // A vendor's op has no other way to run, so its copies may even be made on the CPU.
-  const RouteLimits copy_limits{tile.named ? RouteLimits::anywhere : RouteLimits::native_only};
+  const RouteLimits copy_limits{tile.named ? RouteLimits::anywhere : RouteLimits::without_copies};
   std::vector<Step> copies_out;
   const auto add_copy = [&](std::vector<Step>& steps, const View& dst, const View& src) {
     Step& step = steps.emplace_back(Step{nullptr, {dst, src}});
     step.plan = choose_route(
-        device, step_signature(tile, full, definition_of(OpId::copy), step.operands), copy_limits);
-    return tile.named || step.plan->route == ops::Route::native;
+        device, step_signature(tile, full, definition_of(OpId::copy), 1, step.operands),
+        copy_limits);
+    return tile.named || step.plan->route != ops::Route::refused;
   };
   for (std::size_t i = 0; i < count; ++i) {
     if (!main.operands[i] || main.operands[i]->source < count) continue;
@@ -68,11 +73,6 @@ std::optional<TileSteps> plan_tile_on_copies(DeviceState& device, const Signatur
     result.steps.back().copies_in = i;
   }
 
-  const std::size_t scalars =
-      tile.named ? tile.named->scalar_count : tile.definition->scalars.size();
-  for (std::size_t i = 0; i < scalars; ++i) main.scalars.push_back(StepScalar::of_op(i));
-  main.plan = choose_route(device, std::move(dense), {RouteLimits::native_only});
-  if (main.plan->route != ops::Route::native) return std::nullopt;
   result.steps.push_back(std::move(main));
   result.steps.insert(result.steps.end(), copies_out.begin(), copies_out.end());
   return result;

@@ -9,6 +9,7 @@
 #include "ops/fallback.hpp"
 #include "ops/packing.hpp"
 #include "ops/plan_cache.hpp"
+#include "ops/stand_in.hpp"
 
 namespace backplane::detail {
 namespace {
@@ -83,25 +84,50 @@ Signature checked_signature(const DeviceState& device, const OpCall& call,
   return op;
 }
 
+/// Why the op is kept from the backend; empty if it is not.
+std::string reason_to_withhold(const Signature& op) {
+  const std::span<const DType> offered = op.definition->backend_dtypes;
+  for (std::size_t i = 0; i < op.operands.size(); ++i) {
+    const Parameter::Type type = op.parameter(i).type;
+    if (op.operands[i] &&
+        (type == Parameter::Type::tensor || type == Parameter::Type::any_tensor) &&
+        std::ranges::find(offered, op.layout(i).dtype) == offered.end())
+      return cat("no backend has its own ", op.name(), " for ", op.layout(i).dtype);
+  }
+  return {};
+}
+
+bool has_nothing_to_write(const Signature& op) {
+  return !op.named && op.layout(op.operands[0] ? 0 : 1).count() == 0;
+}
+
+void set_kernel(Plan& plan, Ref<SharedKernel> kernel) {
+  plan.route = ops::Route::native;
+  plan.kernel = std::move(kernel);
+  plan.scratch_bytes = plan.kernel->kernel->scratch_bytes();
+  plan.is_in_place = std::ranges::any_of(plan.signature.operands, [](const auto& operand) {
+    return operand && operand->aliases >= 0;
+  });
+  plan.packed = packed_forms(plan.signature, *plan.kernel->kernel);
+}
+
 /// False if the backend declines. A kernel whose scratch would take a good part of `memory_limit`
 /// is asked for again, as a lean one.
 bool plan_native(DeviceState& device, Plan& plan) {
   const Signature& op = plan.signature;
+  plan.reason = reason_to_withhold(op);
+  if (!plan.reason.empty()) return false;
+  const auto ask_backend = [&](const bp_op& raw) { return device.context().prepare_kernel(raw); };
   try {
-    Ref<SharedKernel> made = prepare(device.context(), op, false);
+    Ref<SharedKernel> made = prepare(op, false, ask_backend);
     const std::optional<std::uint64_t>& limit = device.settings().option.memory_limit;
-    if (limit && made->kernel->scratch_bytes() > *limit / 16)
-      made = prepare(device.context(), op, true);
-    plan.kernel = std::move(made);
+    if (limit && made->kernel->scratch_bytes() > *limit / 16) made = prepare(op, true, ask_backend);
+    set_kernel(plan, std::move(made));
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unsupported) throw;
     plan.reason = error.what();
     return false;
   }
-  plan.scratch_bytes = plan.kernel->kernel->scratch_bytes();
-  plan.is_in_place = std::ranges::any_of(
-      op.operands, [](const auto& operand) { return operand && operand->aliases >= 0; });
-  plan.packed = packed_forms(op, *plan.kernel->kernel);
   return true;
 }
 
@@ -148,7 +174,8 @@ Ref<Plan> plan_named_op(DeviceState& device, const OpCall& call) {
 }  // namespace
 
 Signature signature_of(const DeviceState& device, const OpCall& call) {
-  Signature op{&call.definition, call.output_count};
+  Signature op{&call.definition, call.output_count,
+               call.named != nullptr ? call.named->scalar_count : call.definition.scalars.size()};
   op.allows_tf32 = call.allows_tf32;
   op.operands.resize(call.operands.size());
   for (std::size_t i = 0; i < call.operands.size(); ++i) {
@@ -160,7 +187,7 @@ Signature signature_of(const DeviceState& device, const OpCall& call) {
   for (const Numbers& values : call.attributes)
     op.attributes.emplace_back(values.begin(), values.end());
   if (const OpCall::Named* named = call.named)
-    op.named = {std::string(named->name), named->attributes, named->scalar_count};
+    op.named = {std::string(named->name), named->attributes};
   return op;
 }
 
@@ -168,6 +195,7 @@ Signature signature_of(const DeviceState& device, const OpCall& call) {
   auto hint = reinterpret_cast<std::uintptr_t>(&call.definition);
   if (call.named != nullptr) return PlanLoan(find_or_make_plan(device, call, hint));
   for (const Region& region : call.regions) hint = hint * 33 + region.bytes;
+  if (!call.attributes.empty()) hint += call.attributes[0].size() << 32;  // A program's length.
   PlanLoan plan = OpContext::of(device).plans().find_again(hint, [&](PlanCache::Key key) {
     const std::int64_t* next = key.data();
     return describe_call(device, call, [&](std::int64_t word) { return *next++ == word; });
@@ -185,15 +213,17 @@ Ref<Plan> choose_route(DeviceState& device, Signature op, RouteLimits limits) {
   Ref<Plan> plan = new Plan;
   plan->signature = std::move(op);
   const Signature& checked = plan->signature;
-  if ((!checked.named && checked.layout(0).count() == 0) || plan_native(device, *plan)) return plan;
+  if (has_nothing_to_write(checked) || plan_native(device, *plan)) return plan;
   plan->route = ops::Route::refused;
   if (limits.furthest == RouteLimits::native_only) return plan;
-  plan->composite = plan_dense_copies(device, checked);
+  if (limits.furthest != RouteLimits::without_copies)
+    plan->composite = plan_dense_copies(device, checked);
   const bool is_on_copies = plan->composite != nullptr;
-  if (!is_on_copies)
-    plan->composite = plan_decomposition(device, checked, limits.depth, plan->reason);
+  if (!is_on_copies) plan->composite = plan_decomposition(device, checked, limits, plan->reason);
   if (plan->composite) {
     plan->route = is_on_copies ? ops::Route::dense_copies : ops::Route::decomposed;
+  } else if (Ref<SharedKernel> own = stand_in_kernel(device, checked)) {
+    set_kernel(*plan, std::move(own));
   } else if (limits.furthest == RouteLimits::anywhere) {
     plan_fallback(device, *plan);
   }

@@ -24,7 +24,8 @@ void propose_outputs(const DeviceState& device, const OpCall& call,
 
 /// Which routes may be taken.
 struct RouteLimits {
-  enum Furthest { native_only, on_device, anywhere };
+  /// `without_copies` is native or decomposed, which is how the dense copies themselves are made.
+  enum Furthest { native_only, without_copies, on_device, anywhere };
 
   Furthest furthest = anywhere;
   int depth = 0;  ///< How many decompositions the op is a part of.

@@ -113,15 +113,16 @@ struct LongLaunch final : Work {
   if (plan.route == ops::Route::refused || (plan.route == ops::Route::native && !plan.kernel))
     return;
   const Signature& op = plan.signature;
+  const bool only_keeps =
+      op.definition->only_keeps_output != nullptr && op.definition->only_keeps_output(op);
   HostCall seen{to_string(signature_of(device_of(stream), call)), {}};
   for (std::size_t i = 0; i < call.operands.size(); ++i) {
     if (call.operands[i].tensor == nullptr) continue;
-    // A named op may read its outputs, but need not, so they may be unwritten.
-    const Use use = i >= op.output_count                         ? Use::read
-                    : !op.named && op.reads(i, as_span(scalars)) ? Use::read_write
-                                                                 : Use::write;
+    const Use use = i >= op.output_count                           ? Use::read
+                    : !only_keeps && op.reads(i, as_span(scalars)) ? Use::read_write
+                                                                   : Use::write;
     seen.operands.emplace_back(*call.operands[i].tensor, use, op.operand_name(i)).reads_in_part =
-        op.parameter(i).is(Parameter::read_in_part);
+        op.parameter(i).is(Parameter::read_in_part) || op.operands[i]->is_table;
   }
   stream.observer()->host_calls(stream, seen);
 }
@@ -169,7 +170,8 @@ void run_call(StreamState& stream, const OpCall& call, const Plan& plan, const S
       if (operand.constant != nullptr) graph->keep(operand.constant);
     }
   }
-  if (call.definition.supply_scalars != nullptr && plan.route != ops::Route::refused)
+  if (call.definition.supply_scalars != nullptr && scalars.back().type != BP_SCALAR_U64 &&
+      plan.route != ops::Route::refused)
     return run_with_supplied_scalars(stream, share(plan), call.regions, as_span(scalars));
   if (!plan.packed.empty()) return run_call_that_packs(stream, call, share(plan), scalars);
   run_plan(stream, plan, call.regions, as_span(scalars));
@@ -196,10 +198,10 @@ Action launch_of(const Plan& plan, std::span<const Region> regions,
   return action;
 }
 
-bool copies_natively(DeviceState& device, const Layout& dst, const Region& dst_region,
-                     const Layout& src, const Region& src_region) {
+bool copies_on_device(DeviceState& device, const Layout& dst, const Region& dst_region,
+                      const Layout& src, const Region& src_region) {
   const CopyCall call(device, dst, dst_region, src, src_region);
-  return plan_for(device, call)->route == ops::Route::native;
+  return plan_for(device, call)->route != ops::Route::refused;
 }
 
 void run_copy(StreamState& stream, const Layout& dst, const Region& dst_region, const Layout& src,

@@ -27,9 +27,9 @@ void run_plan(StreamState& stream, const Plan& plan, std::span<const Region> reg
 Action launch_of(const Plan& plan, std::span<const Region> regions,
                  std::span<const bp_scalar> scalars, const Region& scratch);
 
-/// Whether the backend itself copies between these layouts. An empty region stands for a new block.
-bool copies_natively(DeviceState& device, const Layout& dst, const Region& dst_region,
-                     const Layout& src, const Region& src_region);
+/// Whether the device itself copies between these layouts. An empty region stands for a new block.
+bool copies_on_device(DeviceState& device, const Layout& dst, const Region& dst_region,
+                      const Layout& src, const Region& src_region);
 /// Queues the op `copy`, by any route.
 void run_copy(StreamState& stream, const Layout& dst, const Region& dst_region, const Layout& src,
               const Region& src_region);

@@ -17,7 +17,6 @@ using Scalars = boost::container::small_vector<bp_scalar, 4>;
 struct NamedOp {
   std::string name;
   ops::Attributes attributes;
-  std::size_t scalar_count = 0;
 };
 
 /// All that a kernel is prepared for: a call, less its addresses and scalars.
@@ -27,14 +26,20 @@ struct Signature {
     std::uint32_t alignment = 0;  ///< Of its first element, in bytes.
     std::int32_t aliases = -1;    ///< Of an input: the output that is the very same view, if any.
     bool is_constant = false;
+    bool is_table = false;  ///< A program loads from it, so it is read in part and at any time.
   };
 
   std::string_view name() const { return named ? named->name : definition->name; }
   const Layout& layout(std::size_t operand) const { return operands[operand]->layout; }
   const Parameter& parameter(std::size_t operand) const {
-    return definition->operand(!named ? operand : operand < output_count ? 0 : 1);
+    const auto& list = operand < output_count ? definition->outputs : definition->inputs;
+    return list[std::min(place_of(operand), list.size() - 1)];
   }
-  /// Such as "bias", or for a named op "input 2".
+  /// Its number among the outputs, or among the inputs.
+  std::size_t place_of(std::size_t operand) const {
+    return operand < output_count ? operand : operand - output_count;
+  }
+  /// Such as "bias", or of a `repeated` one "input 2".
   std::string operand_name(std::size_t operand) const;
   /// Whether a launch with these scalars reads that operand.
   bool reads(std::size_t operand, std::span<const bp_scalar> scalars) const {
@@ -45,6 +50,7 @@ struct Signature {
 
   const OpDefinition* definition = nullptr;
   std::size_t output_count = 0;
+  std::size_t scalar_count = 0;                         ///< Of each launch.
   std::vector<std::optional<Operand>> operands{};       ///< The outputs, then the inputs.
   std::vector<std::vector<std::int64_t>> attributes{};  ///< In the definition's order.
   std::optional<NamedOp> named{};
@@ -59,7 +65,8 @@ long double value_of(const bp_scalar& scalar);
 /// Checks the scalars that a host gave, completes them, and gives each the type that backends get.
 void check_scalars(const Signature& op, Scalars& scalars);
 
-/// Asks a backend for a kernel. Throws `unsupported` if it declines.
-Ref<SharedKernel> prepare(DeviceContext& context, const Signature& op, bool saves_scratch);
+/// Gives the op to `make` as a backend sees it. That throws `unsupported` to decline.
+Ref<SharedKernel> prepare(const Signature& op, bool saves_scratch,
+                          const std::function<std::unique_ptr<Kernel>(const bp_op&)>& make);
 
 }  // namespace backplane::detail

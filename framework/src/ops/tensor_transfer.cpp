@@ -20,8 +20,8 @@ class PackedTensor {
     }
     const Layout dense = dense_like(layout);
     const bool is_read = tensor.use == Use::read;
-    if (is_read ? !copies_natively(device_of(stream), dense, {}, layout, tensor)
-                : !copies_natively(device_of(stream), layout, tensor, dense, {}))
+    if (is_read ? !copies_on_device(device_of(stream), dense, {}, layout, tensor)
+                : !copies_on_device(device_of(stream), layout, tensor, dense, {}))
       return;
     copy_ = stream.allocate(dense.extent());
     region = Region{copy_.get(), 0, dense.extent(), tensor.use};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <backplane/primitives/dtypes.hpp>
 
 #include "core/checked.hpp"
 #include "core/layouts.hpp"
@@ -13,18 +14,43 @@ namespace backplane::detail {
 using Family = std::vector<OpDefinition>;
 
 void add_data_ops(Family& all);
+void add_random_ops(Family& all);
 void add_elementwise_ops(Family& all);
 void add_reduction_ops(Family& all);
 void add_matmul_ops(Family& all);
 void add_image_ops(Family& all);
 void add_row_ops(Family& all);
+void add_primitive_ops(Family& all);
 
 using Type = Parameter::Type;
 
-inline constexpr std::array any_dtype{DType::f16, DType::bf16, DType::f32, DType::f64,    DType::i8,
-                                      DType::u8,  DType::i32,  DType::i64, DType::boolean};
-inline constexpr std::array floats{DType::f16, DType::bf16, DType::f32, DType::f64};
-inline constexpr std::array floats_to_f32{DType::f16, DType::bf16, DType::f32};
+using ops::Reduction;
+
+inline constexpr std::span<const DType> any_dtype = primitives::all_dtypes;
+inline constexpr std::span<const DType> dtypes_of_1_0 = any_dtype.first(9);
+inline constexpr std::span<const DType> floats = any_dtype.first(4);
+inline constexpr std::span<const DType> floats_to_f32 = any_dtype.first(3);
+inline constexpr std::array numbers{DType::f16, DType::bf16, DType::f32, DType::f64,
+                                    DType::i8,  DType::u8,   DType::i32, DType::i64,
+                                    DType::i16, DType::u16,  DType::u32, DType::u64};
+
+/// The dtype of a decomposition's temporaries.
+inline DType wide(DType dtype) {
+  return is_floating(dtype) ? primitives::computed_in(dtype) : dtype;
+}
+
+/// The least finite value of a dtype, and the greatest; of an integer dtype, one more than that.
+std::pair<long double, long double> range_of(DType dtype);
+Value activated(Activation which, const Value& x);
+/// An op on integers takes only integers as its real scalars.
+void check_integer_factors(const Signature& op, std::span<bp_scalar> scalars);
+
+/// And only the activations that give integers.
+inline void check_activation(Checker& call, std::size_t attribute) {
+  if (!is_floating(call[0].dtype) &&
+      static_cast<Activation>(call.attribute(attribute)[0]) > Activation::relu)
+    refuse("integers take no activation but relu");
+}
 
 inline Parameter tensor(std::string_view name, unsigned flags = 0) {
   return {name, Type::tensor, flags};

@@ -1,5 +1,6 @@
 /// Convolution, pooling and their gradients, on images of the shape [N, C, H, W].
 #include "ops/definitions/families.hpp"
+#include "ops/definitions/image_parts.hpp"
 
 namespace backplane::detail {
 namespace {
@@ -63,44 +64,63 @@ void check_pooling(Checker& call, std::size_t x, std::size_t y) {
 void add_image_ops(Family& all) {
   const auto add = [&](std::string_view name, std::string_view doc, std::vector<Parameter> outputs,
                        std::vector<Parameter> inputs, std::vector<Parameter> attributes,
-                       void (*check)(Checker&)) {
+                       void (*check)(Checker&), void (*decompose)(Decomposition&)) {
     all.push_back({{.name = name,
                     .doc = doc,
-                    .dtypes = floats_to_f32,
+                    .dtypes = numbers,
                     .outputs = std::move(outputs),
                     .inputs = std::move(inputs),
                     .attributes = std::move(attributes)},
-                   {.check = check}});
+                   {.check = check, .inner_rank = 2, .decompose = decompose},
+                   floats_to_f32});
   };
 
   const std::vector<Parameter> sliding{
       attribute("stride", Type::size2d, 1), attribute("padding", Type::size2d, 0),
       attribute("dilation", Type::size2d, 1), attribute("groups", Type::integer, 1)};
-  add("conv2d", "Cross-correlates x with the weights w, [K, C / groups, R, S].", {tensor("out")},
+  add(
+      "conv2d", "Cross-correlates x with the weights w, [K, C / groups, R, S].", {tensor("out")},
       {tensor("x"), tensor("w"), tensor("bias", Parameter::optional)}, sliding,
-      [](Checker& call) { check_convolution(call, 1, 2, 0, 3); });
+      [](Checker& call) {
+        check_convolution(call, 1, 2, 0, 3);
+        check_activation(call, 4);
+      },
+      decompose_conv2d);
   all.back().attributes.push_back(activation_choice());
-  add("conv2d_backward_input", "The gradient of conv2d's x, from dy before any activation.",
+  add(
+      "conv2d_backward_input", "The gradient of conv2d's x, from dy before any activation.",
       {tensor("dx")}, {tensor("dy"), tensor("w")}, sliding,
-      [](Checker& call) { check_convolution(call, 0, 2, 1, std::nullopt); });
-  add("conv2d_backward_weight", "The gradients of conv2d's w and bias.",
+      [](Checker& call) { check_convolution(call, 0, 2, 1, std::nullopt); },
+      decompose_conv2d_backward_input);
+  add(
+      "conv2d_backward_weight", "The gradients of conv2d's w and bias.",
       {tensor("dw"), tensor("dbias", Parameter::optional)}, {tensor("dy"), tensor("x")}, sliding,
-      [](Checker& call) { check_convolution(call, 3, 0, 2, 1); });
+      [](Checker& call) { check_convolution(call, 3, 0, 2, 1); }, decompose_conv2d_backward_weight);
 
   const std::vector<Parameter> pooling{{"window", Type::size2d, 0, 2, 1},
                                        {"stride", Type::size2d, 0, std::nullopt, 1},
                                        attribute("padding", Type::size2d, 0)};
-  add("max_pool2d", "Each window's largest element. The stride is the window, unless it is given.",
-      {tensor("out")}, {tensor("x")}, pooling, [](Checker& call) { check_pooling(call, 1, 0); });
-  add("max_pool2d_backward", "Gives each window's gradient to its first maximum, or its last NaN.",
-      {tensor("dx")}, {tensor("dy"), tensor("x")}, pooling, [](Checker& call) {
+  const auto image = [](std::string_view name) { return tensor(name, Parameter::batched); };
+  add(
+      "max_pool2d", "Each window's largest element. The stride is the window, unless it is given.",
+      {image("out")}, {image("x")}, pooling, [](Checker& call) { check_pooling(call, 1, 0); },
+      decompose_max_pool2d);
+  add(
+      "max_pool2d_backward", "Gives each window's gradient to its first maximum, or its last NaN.",
+      {image("dx")}, {image("dy"), image("x")}, pooling,
+      [](Checker& call) {
         call.expect_shape(0, call[2].shape);
         check_pooling(call, 0, 1);
-      });
-  add("avg_pool2d", "Each window's mean. Padding counts as zeros.", {tensor("out")}, {tensor("x")},
-      pooling, [](Checker& call) { check_pooling(call, 1, 0); });
-  add("avg_pool2d_backward", "The gradient of avg_pool2d's x.", {tensor("dx")}, {tensor("dy")},
-      pooling, [](Checker& call) { check_pooling(call, 0, 1); });
+      },
+      decompose_max_pool2d_backward);
+  add(
+      "avg_pool2d", "Each window's mean. Padding counts as zeros.", {image("out")}, {image("x")},
+      pooling, [](Checker& call) { check_pooling(call, 1, 0); }, decompose_avg_pool2d);
+  all.back().dtypes = floats;
+  add(
+      "avg_pool2d_backward", "The gradient of avg_pool2d's x.", {image("dx")}, {image("dy")},
+      pooling, [](Checker& call) { check_pooling(call, 0, 1); }, decompose_avg_pool2d_backward);
+  all.back().dtypes = floats;
 }
 
 }  // namespace backplane::detail

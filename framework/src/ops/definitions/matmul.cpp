@@ -7,7 +7,8 @@ namespace {
 
 namespace product {
 enum { out, a, b, bias };
-}
+enum { activation, mixed };
+}  // namespace product
 
 /// NumPy's shape for `a @ b`.
 Dims product_shape(const Dims& a, const Dims& b) {
@@ -26,6 +27,9 @@ void check_matmul(Checker& call) {
   call.expect_some_axis(b);
   call.propose_shape(out, product_shape(call[a].shape, call[b].shape));
   call.broadcast(bias, call[out].shape);
+  check_activation(call, activation);
+  call.attribute(mixed) = {
+      call[a].dtype != call[out].dtype || call[b].dtype != call[out].dtype ? 1 : 0};
   // A vector stands for a row on the left and a column on the right, and out lacks that axis.
   const auto widen = [&](std::size_t from_end) {
     if (call[out].rank() < from_end) refuse("out must have at least one axis");
@@ -76,23 +80,66 @@ void fold_batch_into_rows(Signature& op) {
   }
 }
 
+/// Each element is a `reduce` over the depth, so neither factor is copied.
+void decompose_matmul(Decomposition& tile) {
+  using namespace product;
+  std::array<View, 4> views{tile.operand(out), tile.operand(a), tile.operand(b),
+                            tile.operand(tile.has(bias) ? bias : out)};
+  if (views[out].layout.rank() == max_rank) {
+    // The depth needs an axis of its own.
+    if (views[out].shape()[0] > 1) return tile.ask_for_smaller_tile();
+    for (View& view : views)
+      view = view.reshape(Dims(std::span(view.shape().data() + 1, max_rank - 1)));
+  }
+  const DType dtype = wide(views[out].dtype());
+  const std::size_t rows = views[out].layout.rank() - 2;
+  Dims shape = views[out].shape();
+  const std::int64_t all_rows = std::exchange(shape[rows], 1);
+  shape[rows] = tile.how_many_fit(all_rows, static_cast<double>(dense_bytes(shape, dtype)));
+  const View all_sums = tile.temporary(dtype, shape);
+  const auto which = static_cast<Activation>(tile.attribute(activation));
+  for (std::int64_t row = 0; row < all_rows; row += shape[rows]) {
+    const auto part = [&](std::size_t operand) {
+      return views[operand].slice(rows, row, shape[rows]);
+    };
+    const View sums = all_sums.slice(rows, 0, all_rows - row);
+    const View left = part(a).with_axis(rows + 2);
+    Dims terms = left.shape();
+    terms[rows + 2] = shape.back();
+    tile.reduce(Reduction::sum, sums.with_axis(rows + 1), terms, {left, views[b].with_axis(rows)},
+                math::multiply);
+    tile.map({part(out)},
+             {sums, part(out), tile.has(bias) ? PartInput(part(bias)) : 0, tile.scalar(0, dtype),
+              tile.scalar(1, dtype)},
+             [&](const Value& sum, const Value& old, const Value& addend, const Value& alpha,
+                 const Value& beta) {
+               return activated(which, math::where(alpha == 0, 0, alpha * sum) +
+                                           math::where(beta == 0, 0, beta * old) + addend);
+             });
+  }
+}
+
 }  // namespace
 
 void add_matmul_ops(Family& all) {
   all.push_back(
       {{.name = "matmul",
         .doc = "out = activation(alpha * a @ b + beta * out + bias). Batch axes broadcast.",
-        .dtypes = floats,
+        .dtypes = numbers,
         .outputs = {tensor("out", Parameter::batched | Parameter::read_and_written)},
-        .inputs = {tensor("a", Parameter::batched), tensor("b", Parameter::batched),
+        .inputs = {tensor("a", Parameter::batched | Parameter::may_be_half),
+                   tensor("b", Parameter::batched | Parameter::may_be_half),
                    tensor("bias", Parameter::batched | Parameter::optional)},
         .scalars = {real("alpha", 1), real("beta", 0)},
-        .attributes = {activation_choice()}},
+        .attributes = {activation_choice(), {"mixed", Type::flag, Parameter::supplied, 0}}},
        {.check = check_matmul,
+        .check_scalars = check_integer_factors,
         .reads_output =
             [](std::span<const bp_scalar> scalars) { return scalars[1].value.f64 != 0; },
         .inner_rank = 2,
-        .regroup = fold_batch_into_rows}});
+        .regroup = fold_batch_into_rows,
+        .decompose = decompose_matmul},
+       floats});
 }
 
 }  // namespace backplane::detail

@@ -1,5 +1,6 @@
 /// Ops that work on each row by itself. A backend gets the row as the last axis.
 #include "ops/definitions/families.hpp"
+#include "ops/definitions/row_parts.hpp"
 
 namespace backplane::detail {
 namespace {
@@ -7,12 +8,7 @@ namespace {
 void check_softmax(Checker& call) {
   enum { out, x };
   call.expect_shape(out, call[x].shape);
-  for (Layout* layout : {&call[out], &call[x]}) {
-    if (layout->rank() == 0) insert_axis(*layout, 0);
-    const std::size_t axis = resolve_axis(call.attribute(0)[0], layout->rank());
-    std::swap(layout->shape[axis], layout->shape[layout->rank() - 1]);
-    std::swap(layout->strides[axis], layout->strides[layout->rank() - 1]);
-  }
+  call.move_to_end(call.attribute(0)[0]);
 }
 
 /// The inputs after `x` have one element for each column.
@@ -27,42 +23,6 @@ void check_norm(Checker& call) {
 void check_epsilon(const Signature& op, std::span<bp_scalar> scalars) {
   if (const double epsilon = scalars[0].value.f64; !(epsilon >= 0))
     refuse(op.name(), ": epsilon is ", epsilon, ", but must be 0 or more");
-}
-
-/// Each row is divided by its largest magnitude first, so that its squares stay in range.
-void decompose_rms_norm(Decomposition& tile) {
-  const View out = tile.operand(0);
-  const View x = tile.widened(tile.operand(1));
-  const DType wide = x.layout.dtype;
-  Dims column = x.layout.shape;
-  column[column.size() - 1] = 1;
-  const View work = tile.temporary(wide, x.layout.shape);
-  const View scale = tile.temporary(wide, column);
-  const View rms = tile.temporary(wide, column);
-  const View least = tile.temporary(wide, column);
-
-  tile.call("abs", {work, x});
-  tile.call("reduce_max", {scale, work}, {}, {{-1}});
-  tile.call("fill", {least}, {Decomposition::scalar(0)});
-  tile.call("sqrt", {least, least});
-  tile.call("max", {scale, scale, least});
-  // A finite scale leaves 0 beside an infinity, as the plain formula does.
-  tile.call("fill", {rms}, {ops::Scalar(wide == DType::f64 ? 1e300 : 1e30)});
-  tile.call("min", {scale, scale, rms});
-
-  tile.call("div", {work, x, scale});
-  tile.call("mul", {work, work, work});
-  tile.call("mean", {rms, work}, {}, {{-1}});
-  tile.call("div", {least, least, scale});
-  tile.call("mul", {least, least, least});
-  tile.call("add", {rms, rms, least});
-  tile.call("sqrt", {rms, rms});
-  tile.call("mul", {rms, rms, scale});
-
-  const View result = out.layout.dtype == wide ? out : work;
-  tile.call("div", {result, x, rms});
-  if (tile.has(2)) tile.call("mul", {result, result, tile.widened(tile.operand(2))});
-  if (out.layout.dtype != wide) tile.call("copy", {out, work});
 }
 
 void check_cross_entropy(Checker& call) {
@@ -83,32 +43,36 @@ double scale_of_mean_loss(const Signature& op) {
 }  // namespace
 
 void add_row_ops(Family& all) {
-  for (const auto& [name, doc] :
-       {std::pair{"softmax", "exp(x), scaled to a sum of 1 along the axis."},
-        {"log_softmax", "The logarithm of softmax."}}) {
+  const Parameter out = tensor("out", Parameter::batched);
+  const Parameter x = tensor("x", Parameter::batched | Parameter::may_alias);
+  const Parameter weight = tensor("weight", Parameter::optional);
+  for (const auto& [name, doc, decompose] :
+       {std::tuple{"softmax", "exp(x), scaled to a sum of 1 along the axis.", &decompose_softmax},
+        {"log_softmax", "The logarithm of softmax.", &decompose_log_softmax}}) {
     all.push_back({{.name = name,
                     .doc = doc,
                     .dtypes = floats,
-                    .outputs = {tensor("out")},
-                    .inputs = {tensor("x", Parameter::may_alias)},
+                    .outputs = {out},
+                    .inputs = {x},
                     .attributes = {attribute("axis", Type::axis, -1)}},
-                   {.check = check_softmax}});
+                   {.check = check_softmax, .inner_rank = 1, .decompose = decompose}});
   }
   all.push_back(
       {{.name = "layer_norm",
         .doc = "Brings the last axis to a mean of 0 and a variance of 1, then scales and shifts.",
         .dtypes = floats,
-        .outputs = {tensor("out")},
-        .inputs = {tensor("x", Parameter::may_alias), tensor("weight", Parameter::optional),
-                   tensor("bias", Parameter::optional)},
+        .outputs = {out},
+        .inputs = {x, weight, tensor("bias", Parameter::optional)},
         .scalars = {real("epsilon", 1e-5)}},
-       {.check = check_norm, .check_scalars = check_epsilon}});
+       {.check = check_norm,
+        .check_scalars = check_epsilon,
+        .inner_rank = 1,
+        .decompose = decompose_layer_norm}});
   all.push_back({{.name = "rms_norm",
                   .doc = "out = x / sqrt(mean(x * x) + epsilon) * weight, along the last axis.",
                   .dtypes = floats,
-                  .outputs = {tensor("out", Parameter::batched)},
-                  .inputs = {tensor("x", Parameter::batched | Parameter::may_alias),
-                             tensor("weight", Parameter::optional)},
+                  .outputs = {out},
+                  .inputs = {x, weight},
                   .scalars = {real("epsilon", 1e-5)}},
                  {.check = check_norm,
                   .check_scalars = check_epsilon,
@@ -118,10 +82,14 @@ void add_row_ops(Family& all) {
       {{.name = "softmax_cross_entropy",
         .doc = "Writes each row's loss, and the gradient, which by default is that of their mean.",
         .dtypes = floats,
-        .outputs = {tensor("loss"), tensor("dlogits", Parameter::optional)},
-        .inputs = {tensor("logits", Parameter::may_alias), {"labels", Type::indices}},
+        .outputs = {tensor("loss", Parameter::batched),
+                    tensor("dlogits", Parameter::batched | Parameter::optional)},
+        .inputs = {tensor("logits", Parameter::batched | Parameter::may_alias),
+                   {"labels", Type::indices, Parameter::batched}},
         .scalars = {real("gradient_scale", std::nullopt)}},
-       {.check = check_cross_entropy, .derive_scalar = scale_of_mean_loss}});
+       {.check = check_cross_entropy,
+        .derive_scalar = scale_of_mean_loss,
+        .decompose = decompose_cross_entropy}});
 }
 
 }  // namespace backplane::detail

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <backplane/half.hpp>
+#include <backplane/primitives/calls.hpp>
 #include <backplane/sdk/kernel_data.hpp>
 #include <backplane/sdk/op.hpp>
 #include <bit>
+#include <mutex>
 
 namespace backplane::sdk {
 
@@ -54,8 +56,41 @@ inline std::uint64_t fill_bits(DType dtype, const bp_scalar& scalar) {
   }
 }
 
+namespace detail {
+
+/// The ops that primitives have run for. Only standard ones are, so the list stays short.
+struct FaultOrigins {
+  static constexpr std::int64_t first_code = 2;
+  /// Never destroyed, since devices may be used during exit.
+  static FaultOrigins& all() {
+    static auto* const instance = new FaultOrigins;
+    return *instance;
+  }
+
+  std::mutex mutex;
+  std::vector<std::string> names;
+};
+
+}  // namespace detail
+
+/// What a primitive's kernel writes to `Fault::index.happened`, so that the error names that op.
+inline std::int64_t fault_code_of(const std::string& origin) {
+  auto& [mutex, names] = detail::FaultOrigins::all();
+  const std::lock_guard lock(mutex);
+  const std::int64_t place = std::ranges::find(names, origin) - names.begin();
+  if (place == std::ssize(names)) names.push_back(origin);
+  return detail::FaultOrigins::first_code + place;
+}
+
 /// Throws `invalid_argument` if a kernel has reported anything.
 inline void check_fault(const Fault& fault) {
+  if (const std::int64_t place = fault.index.happened - detail::FaultOrigins::first_code;
+      place >= 0) {
+    auto& [mutex, names] = detail::FaultOrigins::all();
+    const std::lock_guard lock(mutex);
+    if (place < std::ssize(names))
+      throw primitives::out_of_range(names[place], fault.index.value, fault.index.limit);
+  }
   const auto check = [](const Fault::Report& report, const char* what, const char* unit) {
     if (report.happened == 0) return;
     throw Error(ErrorCode::invalid_argument, what + std::to_string(report.value) +

@@ -6,6 +6,7 @@
 #include <backplane/error.hpp>
 #include <backplane/layout.hpp>
 #include <backplane/op_table.hpp>
+#include <backplane/primitives/dtypes.hpp>
 #include <backplane/sdk/numbers.hpp>
 #include <optional>
 #include <string>
@@ -61,6 +62,16 @@ class Op {
   /// Whether memory is short, so that a slower kernel with less scratch is better.
   bool saves_scratch() const { return (raw_.flags & BP_OP_SAVE_SCRATCH) != 0; }
 
+  /// Lists dtypes that version 1.0 lacked, and that the backend takes for this op. Asking for an
+  /// operand of any other such dtype declines the op.
+  void accept(std::initializer_list<DType> dtypes) { accepted_.insert(accepted_.end(), dtypes); }
+  /// The op as it came, for code that checks all of it itself, as that of <backplane/primitives/>
+  /// does.
+  const bp_op& take_whole() {
+    is_taken_whole_ = true;
+    return raw_;
+  }
+
   const Operand& output(std::size_t index = 0) { return required(optional_output(index)); }
   const Operand& input(std::size_t index = 0) { return required(optional_input(index)); }
   /// Null if it is left out.
@@ -107,8 +118,13 @@ class Op {
     return value;
   }
 
+  /// Whether a matmul's factors may be f16 or bf16 beside an f32 output. Asking says that the
+  /// backend does such products.
+  bool is_mixed() { return own_attribute("mixed").has_value(); }
+
   /// Declines the op if the backend has not asked for all of it.
   void check_understood() const {
+    if (is_taken_whole_) return;
     for (const auto* slots : {&outputs_, &inputs_}) {
       for (std::size_t i = 0; i < slots->size(); ++i) {
         if (!(*slots)[i].operand || (*slots)[i].is_read) continue;
@@ -145,8 +161,11 @@ class Op {
                     raw->aliases,
                     BP_HAS(bp_operand, raw, flags) && (raw->flags & BP_OPERAND_CONSTANT) != 0}};
   }
-  static const Operand* take(std::vector<Slot>& slots, std::size_t index) {
+  const Operand* take(std::vector<Slot>& slots, std::size_t index) const {
     if (index >= slots.size() || !slots[index].operand) return nullptr;
+    const DType dtype = slots[index].operand->dtype;
+    if (!primitives::is_in_version_1_0(dtype) && std::ranges::count(accepted_, dtype) == 0)
+      decline("it does not take " + std::string(to_string(dtype)));
     slots[index].is_read = true;
     return &*slots[index].operand;
   }
@@ -161,6 +180,8 @@ class Op {
   std::vector<Slot> inputs_;
   std::vector<bool> attribute_read_;
   bool scalars_read_ = false;
+  bool is_taken_whole_ = false;
+  std::vector<DType> accepted_;
 };
 
 /// A launch's scalar as a `T`, whichever kind of number the host gave.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <backplane/device.hpp>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -9,21 +10,21 @@ namespace backplane::detail {
 
 /// A device's seed, and how far the random ops and `HostGenerator` have got with it. Any thread may
 /// use it.
-class RandomState {
+class RandomSequence {
  public:
-  /// A place in the sequence of the Philox generator, which makes numbers in blocks of four words.
-  struct Position {
-    std::uint64_t seed, block;
-  };
+  explicit RandomSequence(std::uint64_t seed) : position_{seed, 0} {}
 
-  explicit RandomState(std::uint64_t seed) : position_{seed, 0} {}
-
-  /// Reserves `count` blocks, and gives the first.
-  Position take_blocks(std::uint64_t count) {
+  /// Reserves `count` of the Philox generator's blocks of four words, and gives the first.
+  RandomState take_blocks(std::uint64_t count) {
     const std::lock_guard lock(mutex_);
-    const Position first = position_;
-    position_.block += count;
+    const RandomState first = position_;
+    position_.offset += count;
     return first;
+  }
+
+  void move_to(const RandomState& position) {
+    const std::lock_guard lock(mutex_);
+    position_ = position;
   }
 
   void restart(std::uint64_t seed) {
@@ -43,7 +44,7 @@ class RandomState {
 
  private:
   std::mutex mutex_;  ///< Guards all below. Nothing is called under it.
-  Position position_;
+  RandomState position_;
   std::unique_ptr<std::mt19937> host_engine_;  ///< Made on first use.
 };
 
