@@ -23,11 +23,14 @@ backplane_add_plugin(cuda
   host_module.cpp
   matmul.cpp
   pooling.cpp
+  portable.cpp
   queue.cpp
   reduction.cpp
   rows.cpp)
 target_link_libraries(backplane_cuda PRIVATE backplane_cuda_loader)
 set_target_properties(backplane_cuda PROPERTIES UNITY_BUILD ${BACKPLANE_UNITY_BUILD})
+# It mostly writes sources, and takes long to optimise.
+set_source_files_properties(portable.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 install(TARGETS backplane_cuda DESTINATION ${CMAKE_INSTALL_LIBDIR}/backplane)
 
 # CMake 3.25 cannot compile CUDA as C++20, so nvcc is called directly. module.cpp embeds the results.

@@ -31,7 +31,7 @@ CUDAContext::CUDAContext(int index, const sdk::Settings& settings)
   const RelaxedCapture relaxed(cuda_);
   cuda_.cudaSetDevice(index);
   driver_.get_context(&context_);
-  shared_.emplace(api_);
+  shared_.emplace(*this, api_);
 }
 
 /// Machine code runs on later GPUs of its own major version. Any other needs the PTX, which only a
@@ -331,6 +331,11 @@ Fault* CUDAContext::fault_record(Queue& queue) {
 
 /// The ops that the plugin does. It declines all others.
 constexpr sdk::KernelRow<CUDAContext> kernel_table[] = {
+    {"map", prepare_primitive},
+    {"reduce", prepare_primitive},
+    {"scan", prepare_primitive},
+    {"sort", prepare_primitive},
+    {"scatter", prepare_primitive},
     {"fill", prepare_fill},
     {"copy", prepare_copy},
     {"gather_rows", prepare_gather_rows},

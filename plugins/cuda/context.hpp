@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "module.hpp"
+#include "portable.hpp"
 #include "queue.hpp"
 
 namespace backplane::cuda {
@@ -67,6 +68,9 @@ class CUDAContext final : public sdk::Context {
 
   Api& api() { return api_; }
   Modules& modules() { return shared_->modules; }
+  PortableCompiler& compiler() { return shared_->compiler; }
+  /// Throws `invalid_argument` if the module has no such kernel.
+  CUfunction find_in(bp_module module, const char* name);
   int multiprocessors() const { return device_.multiProcessorCount; }
   const sdk::Settings& settings() const { return settings_; }
   /// Where the work that is being queued reports a bad index.
@@ -105,10 +109,14 @@ class CUDAContext final : public sdk::Context {
 
   /// What must be destroyed while the device is current.
   struct Shared {
-    explicit Shared(Api& api)
-        : modules(api), faults(api.runtime), questions(api, nullptr, 0, CUBLAS_DEFAULT_MATH) {}
+    Shared(CUDAContext& owner, Api& api)
+        : modules(api),
+          compiler(owner),
+          faults(api.runtime),
+          questions(api, nullptr, 0, CUBLAS_DEFAULT_MATH) {}
 
     Modules modules;
+    PortableCompiler compiler;
     FaultPool faults;
     Handles questions;
   };

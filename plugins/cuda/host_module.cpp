@@ -133,6 +133,10 @@ bp_function CUDAContext::function_find(bp_module module, const char* name) {
   return reinterpret_cast<bp_function>(&found);
 }
 
+CUfunction CUDAContext::find_in(bp_module module, const char* name) {
+  return reinterpret_cast<HostFunction*>(function_find(module, name))->function;
+}
+
 void CUDAContext::function_check(bp_function function, const bp_function_call& call) {
   HostFunction& host = *reinterpret_cast<HostFunction*>(function);
   check_arguments(host, call);

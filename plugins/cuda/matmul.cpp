@@ -120,6 +120,8 @@ class MatmulKernel final : public GpuKernel {
 }  // namespace
 
 std::unique_ptr<Kernel> prepare_matmul(CUDAContext& context, sdk::Op& op) {
+  // cuBLAS takes no factors of two dtypes.
+  if (op.is_mixed()) return prepare_primitive(context, op);
   return std::make_unique<MatmulKernel>(context, op);
 }
 

@@ -37,10 +37,10 @@ class Modules {
                            std::int64_t per_block = block_size) {
     return {&driver_, find_kernel(module, name), dim3(blocks_for(items, per_block))};
   }
+  static unsigned blocks_for(std::int64_t items, std::int64_t per_block);
 
  private:
   cudaKernel_t find_kernel(Module module, const std::string& name);
-  static unsigned blocks_for(std::int64_t items, std::int64_t per_block);
 
   const Runtime& cuda_;
   const Driver& driver_;

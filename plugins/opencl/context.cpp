@@ -1,9 +1,9 @@
 #include "context.hpp"
 
 #include <backplane/sdk/export.hpp>
-#include <backplane/sdk/kernel_table.hpp>
+#include <backplane/sdk/portable.hpp>
 
-#include "kernels.hpp"
+#include "matmul.hpp"
 
 namespace backplane::opencl {
 namespace {
@@ -179,50 +179,10 @@ double OpenCLContext::fence_elapsed(bp_fence from, bp_fence to) {
   return static_cast<double>(static_cast<cl_long>(difference)) / 1e9;
 }
 
-template <auto Prepare>
-static std::unique_ptr<Kernel> in_f32(SharedDevice& device, sdk::Op& op) {
-  if (op.input().dtype != DType::f32) sdk::decline("it computes in f32 only");
-  return Prepare(device, op);
-}
-
-/// The ops that the plugin does. It declines all others.
-constexpr sdk::KernelRow<SharedDevice> kernel_table[] = {
-    {"fill", prepare_fill},
-    {"copy", prepare_copy},
-    {"gather_rows", prepare_gather_rows},
-    {"random_uniform", prepare_random},
-    {"random_normal", prepare_random},
-    {"add", in_f32<prepare_elementwise>},
-    {"sub", in_f32<prepare_elementwise>},
-    {"mul", in_f32<prepare_elementwise>},
-    {"div", in_f32<prepare_elementwise>},
-    {"min", in_f32<prepare_elementwise>},
-    {"max", in_f32<prepare_elementwise>},
-    {"axpby", in_f32<prepare_elementwise>},
-    {"relu_backward", in_f32<prepare_elementwise>},
-    {"neg", in_f32<prepare_elementwise>},
-    {"abs", in_f32<prepare_elementwise>},
-    {"exp", in_f32<prepare_elementwise>},
-    {"log", in_f32<prepare_elementwise>},
-    {"sqrt", in_f32<prepare_elementwise>},
-    {"tanh", in_f32<prepare_elementwise>},
-    {"sigmoid", in_f32<prepare_elementwise>},
-    {"relu", in_f32<prepare_elementwise>},
-    {"gelu", in_f32<prepare_elementwise>},
-    {"sum", in_f32<prepare_reduction>},
-    {"mean", in_f32<prepare_reduction>},
-    {"reduce_max", in_f32<prepare_reduction>},
-    {"reduce_min", in_f32<prepare_reduction>},
-    {"argmax", in_f32<prepare_reduction>},
-    {"matmul", in_f32<prepare_matmul>},
-    {"softmax", in_f32<prepare_softmax>},
-    {"log_softmax", in_f32<prepare_softmax>},
-    {"layer_norm", in_f32<prepare_layer_norm>},
-    {"softmax_cross_entropy", in_f32<prepare_cross_entropy>},
-};
-
+/// The six primitives are all that it does, and every other op is decomposed into them.
 std::unique_ptr<Kernel> OpenCLContext::prepare(sdk::Op& op) {
-  return sdk::prepare_from(kernel_table, device_, op);
+  return op.name() == "matmul" ? prepare_matmul(device_, op)
+                               : sdk::portable::prepare(device_.compiler, op);
 }
 
 const void* OpenCLContext::extension(const char* name) noexcept {

@@ -185,9 +185,8 @@ SharedDevice& SharedDevice::find(int index, const sdk::Settings& settings) {
 SharedDevice::SharedDevice(cl_device_id device)
     : id(device),
       is_cpu((device_info<cl_device_type>(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0),
-      has_f64(has_extension(device, "cl_khr_fp64")),
       context(make_context(device, report)),
       service(BACKPLANE_CL_MAKE(clCreateCommandQueue, context.get(), device, 0)),
-      modules(context.get(), device) {}
+      compiler(context.get(), device) {}
 
 }  // namespace backplane::opencl

@@ -2,7 +2,7 @@
 
 #include <backplane/sdk/settings.hpp>
 
-#include "module.hpp"
+#include "compiler.hpp"
 
 namespace backplane::opencl {
 
@@ -15,15 +15,15 @@ struct SharedDevice {
 
   cl_device_id id;
   bool is_cpu;
-  bool has_f64;
   DriverReport report;
   Owned<cl_context> context;
   Owned<cl_command_queue> service;  ///< For brief work that belongs to no stream.
-  Modules modules;
+  Compiler compiler;
 
   std::mutex blas_mutex;
-  /// Set once CLBlast has tried to build its programs: why it could not, or empty.
-  std::optional<std::string> blas_failure;
+  /// For each routine and dtype whose programs CLBlast has tried to build: why it could not, or
+  /// empty.
+  std::map<std::pair<std::string, DType>, std::string> blas_failures;
 };
 
 }  // namespace backplane::opencl

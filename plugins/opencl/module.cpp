@@ -1,36 +1,8 @@
 #include "module.hpp"
 
-#include <backplane/sdk/op.hpp>
 #include <vector>
 
 namespace backplane::opencl {
-namespace {
-
-constexpr const char* common_source =
-#include "common.cl.inc"
-    ;
-constexpr std::array module_sources{
-#include "data.cl.inc"
-    ,
-#include "elementwise.cl.inc"
-    ,
-#include "reduction.cl.inc"
-    ,
-#include "rows.cl.inc"
-};
-
-/// OpenCL's embedded profile may lack each of these.
-void check_can_build(cl_device_id device) {
-  if (device_info<cl_bool>(device, CL_DEVICE_COMPILER_AVAILABLE) == 0)
-    sdk::decline("the device's driver has no compiler");
-  if (device_info(device, CL_DEVICE_PROFILE) == "EMBEDDED_PROFILE" &&
-      !has_extension(device, "cles_khr_int64"))
-    sdk::decline("the device has no 64-bit integers (cles_khr_int64)");
-  if (device_info<std::size_t>(device, CL_DEVICE_MAX_PARAMETER_SIZE) < 1024)
-    sdk::decline("the device's kernels take less than 1,024 bytes of arguments");
-}
-
-}  // namespace
 
 Program::Program(cl_context context, cl_device_id device, std::initializer_list<const char*> parts,
                  const std::string& options)
@@ -69,27 +41,6 @@ void Function::launch(Queue& queue, std::span<const std::size_t> global,
     BACKPLANE_CL(clEnqueueNDRangeKernel, on, kernel_.get(), static_cast<cl_uint>(global.size()),
                  nullptr, global.data(), local.empty() ? nullptr : local.data(), 0, nullptr, event);
   });
-}
-
-const Program& Modules::program(Module module) {
-  const auto index = static_cast<std::size_t>(module);
-  Slot& slot = slots_[index];
-  const std::lock_guard lock(slot.mutex);
-  if (slot.program) return *slot.program;
-  if (!slot.failure.empty()) sdk::decline(slot.failure);
-  check_can_build(device_);
-  std::string options = "-cl-std=CL1.2 -DLARGEST_GROUP=" + std::to_string(largest_group);
-  const auto f32 = device_info<cl_device_fp_config>(device_, CL_DEVICE_SINGLE_FP_CONFIG);
-  if ((f32 & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0)
-    options += " -cl-fp32-correctly-rounded-divide-sqrt";
-  try {
-    return slot.program.emplace(
-        Program(context_, device_, {common_source, module_sources[index]}, options));
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::invalid_argument) throw;
-    slot.failure = std::string("the driver cannot build the kernel: ") + error.what();
-    sdk::decline(slot.failure);
-  }
 }
 
 }  // namespace backplane::opencl

@@ -4,7 +4,6 @@
 #include <array>
 #include <initializer_list>
 #include <mutex>
-#include <optional>
 #include <span>
 
 #include "queue.hpp"
@@ -50,32 +49,6 @@ class Function {
   std::size_t group_limit_;
   std::array<std::size_t, 3> axis_limits_{};
   mutable std::mutex mutex_;  ///< The arguments are part of the kernel's state until it is queued.
-};
-
-/// The files of kernels/.
-enum class Module { data, elementwise, reduction, rows };
-
-/// The plugin's own kernels run in groups of this size, or the largest that the driver allows.
-inline constexpr std::size_t largest_group = 64;
-
-/// The embedded programs. Each is built on first use. Any thread may use it.
-class Modules {
- public:
-  Modules(cl_context context, cl_device_id device) : context_(context), device_(device) {}
-
-  /// Declines on a device that cannot build it. The compiler is asked once.
-  const Program& program(Module module);
-
- private:
-  struct Slot {
-    std::mutex mutex;
-    std::optional<Program> program;
-    std::string failure;
-  };
-
-  cl_context context_;
-  cl_device_id device_;
-  std::array<Slot, 4> slots_;
 };
 
 }  // namespace backplane::opencl
