@@ -41,6 +41,7 @@ add_python_test(framework/relocation_test.py)
 add_python_test(sdk/check_test.py)
 add_python_test(sdk/cli_test.py)
 add_python_test(sdk/examples_test.py)
+add_python_test(sdk/six_test.py)
 # Open MPI itself leaks and races.
 if(TARGET backplane_fashion_mpi AND NOT BACKPLANE_SANITIZE)
   add_python_test(sdk/mpi_test.py)
@@ -84,6 +85,7 @@ add_test_program(backplane_tests
   framework/ops_test.cpp
   framework/porting_test.cpp
   framework/probe_test.cpp
+  framework/program_test.cpp
   framework/property_test.cpp
   framework/selection_test.cpp
   framework/stream_test.cpp
@@ -94,6 +96,7 @@ add_test_program(backplane_tests
   plugins/cpu/sharing_test.cpp
   sdk/conformance_test.cpp
   sdk/op_test.cpp
+  sdk/primitives_test.cpp
   ${PROJECT_SOURCE_DIR}/plugins/cpu/system.cpp)
 target_include_directories(backplane_tests PRIVATE ${PROJECT_SOURCE_DIR}/plugins/cpu)
 target_compile_definitions(backplane_tests PRIVATE
@@ -139,9 +142,9 @@ if(NOT BACKPLANE_SANITIZE)
 
   # fuzz/run.sh links and runs these. Here they are only compiled, each entry point under a new name.
   add_library(fuzz_targets OBJECT
-    fuzz/config_fuzz.cpp fuzz/dataset_fuzz.cpp fuzz/selector_fuzz.cpp fuzz/size_fuzz.cpp)
+    fuzz/config_fuzz.cpp fuzz/dataset_fuzz.cpp fuzz/program_fuzz.cpp fuzz/selector_fuzz.cpp fuzz/size_fuzz.cpp)
   target_include_directories(fuzz_targets PRIVATE ${PROJECT_SOURCE_DIR}/framework/src)
-  target_link_libraries(fuzz_targets PRIVATE backplane_fashion_model)
+  target_link_libraries(fuzz_targets PRIVATE backplane_fashion_model Backplane::sdk)
   backplane_compile_quickly(fuzz_targets)
   set_target_properties(fuzz_targets PROPERTIES
     UNITY_BUILD ${BACKPLANE_UNITY_BUILD} UNITY_BUILD_UNIQUE_ID LLVMFuzzerTestOneInput)

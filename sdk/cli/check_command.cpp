@@ -77,7 +77,9 @@ class Run {
       run_case(names[i]);
     }
     progress_.clear();
-    for (const auto* op : ops::detail::definitions()) ask_routes(std::string(op->name));
+    for (const auto* op : ops::detail::definitions()) {
+      if (!options_.no_op_table) ask_routes(std::string(op->name));
+    }
     try {
       if (child_) child_->finish();
     } catch (const Child::Ended& ended) {

@@ -13,6 +13,7 @@ struct CheckOptions {
   std::optional<std::string> config;
   std::vector<std::string> filters;  ///< A case runs if its name has any; all run if it is empty.
   std::optional<std::string> junit;
+  bool no_op_table = false;
   double timeout = 120;  ///< Seconds a case.
 };
 

@@ -43,11 +43,12 @@ void print_support(std::ostream& out, const CheckReport& report) {
   out << "\nWhat " << report.device << " supports\n";
   for (const auto& [name, is_supported] : report.features)
     print_row(out, name, {is_supported ? "yes" : "no"});
+  if (report.ops.empty()) return;
   out << "\n  native: takes any strides.  copies: runs on dense copies of its operands.\n"
          "  dense: takes dense operands, and others fall back.  fallback: runs on the CPU.\n"
          "  parts: runs on the device, as other ops.\n";
   std::vector<std::string> cells;
-  for (const DType dtype : ops::detail::definition("copy").dtypes)
+  for (const DType dtype : ops::detail::definition("copy").backend_dtypes)
     cells.emplace_back(to_string(dtype));
   print_row(out, "op", cells);
   // Each op's dtypes are the first few of copy's.

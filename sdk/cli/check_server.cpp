@@ -113,7 +113,9 @@ class Session {
   Message routes(const std::string& op) {
     if (!asked_) asked_ = open();
     Message answer{"ok"};
-    for (const DType dtype : ops::detail::definition(op).dtypes) {
+    // The table has a column for each dtype in which a backend may have its own copy.
+    for (const DType dtype : ops::detail::definition("copy").backend_dtypes) {
+      if (std::ranges::count(ops::detail::definition(op).backend_dtypes, dtype) == 0) break;
       const auto [dense, strided, reason] = conformance::routes_of(asked_, {op, dtype});
       answer.insert(answer.end(), {std::string(to_string(dtype)), route_name(dense),
                                    route_name(strided), reason});

@@ -37,6 +37,8 @@ int run(int argc, char** argv) {
       ->add_option("--filter", checking.filters,
                    "Run the cases that have this in their name; may be repeated")
       ->allow_extra_args(false);
+  check->add_flag("--no-op-table", checking.no_op_table,
+                  "Do not prepare every op for the table of what the device supports");
   check->add_option("--junit", checking.junit, "Write JUnit XML too")->type_name("FILE");
   check->add_option("--timeout", checking.timeout, "The time limit of each case")
       ->type_name("SECONDS")

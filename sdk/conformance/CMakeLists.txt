@@ -8,7 +8,11 @@ add_library(backplane_conformance_abi OBJECT
   abi_op_cases.cpp
   abi_queue_cases.cpp
   graph_cases.cpp
-  host_code_cases.cpp)
+  function_cases.cpp
+  host_code_cases.cpp
+  integer_cases.cpp
+  map_cases.cpp
+  primitive_cases.cpp)
 target_link_libraries(backplane_conformance_abi PRIVATE Backplane::sdk)
 backplane_compile_quickly(backplane_conformance_abi)
 set_target_properties(backplane_conformance_abi PROPERTIES
@@ -21,6 +25,7 @@ add_library(backplane_conformance STATIC
   harness.cpp
   reference.cpp
   reference_layers.cpp
+  reference_primitives.cpp
   data_cases.cpp
   elementwise_cases.cpp
   image_cases.cpp

@@ -142,7 +142,7 @@ class Failures {
       return code;
     });
     if (table.prepare != nullptr) {
-      Offer offer(OpId::add);
+      Offer offer("add");
       offer.name = "no_such_op";
       as_raw_op(port_, offer, [&](const bp_op& op) {
         run("prepare of no_such_op", [&](bp_error* error) {

@@ -1,4 +1,6 @@
 // At the C boundary: ops as a later version of the framework may offer them.
+#include <backplane/program.h>
+
 #include "offer.hpp"
 
 namespace backplane::conformance {
@@ -9,8 +11,8 @@ void expect_declined(Port& port, const Offer& offer, const std::string& how) {
 }
 
 void declines_unknown_op(Port& port) {
-  for (const OpId id : {OpId::add, OpId::relu, OpId::fill}) {
-    Offer offer(id);
+  for (const char* name : {"add", "relu", "fill"}) {
+    Offer offer(name);
     const std::string like = "with the operands of " + offer.name;
     offer.name += "_of_a_later_version";
     expect_declined(port, offer, like);
@@ -25,23 +27,31 @@ void declines_unknown_attribute(Port& port) {
 }
 
 void declines_unknown_activation(Port& port) {
-  for (Offer& offer : accepted_offers(port, {OpId::matmul, OpId::conv2d})) {
+  for (Offer& offer : accepted_offers(port, {"matmul", "conv2d"})) {
     offer.attributes.push_back({"activation", {99}});
     expect_declined(port, offer, "with the attribute activation = 99");
   }
 }
 
+void declines_unknown_instruction(Port& port) {
+  Offer offer("map");
+  const auto f32 = static_cast<std::int64_t>(DType::f32);
+  offer.attributes = {{"program",
+                       {BP_OPCODE_INPUT, f32, 0, 0, BP_OPCODE_NEGATIVE, f32, 0, 1, 0,
+                        BP_OPCODE_OUTPUT, f32, 0, 1, 1}}};
+  if (const Reply reply = prepare(port, offer).reply; reply.code == BP_UNSUPPORTED)
+    skip("the backend declines map: " + reply.message);
+  offer.attributes[0].values[4] = 9999;
+  expect_declined(port, offer, "with the opcode 9999");
+}
+
 void declines_extra_operand(Port& port) {
-  const auto count = [](const auto& names) {
-    return static_cast<std::size_t>(
-        std::count_if(names.begin(), names.end(), [](auto name) { return !name.empty(); }));
-  };
   for (const Offer& offer : accepted_offers(port)) {
     for (const bool is_input : {true, false}) {
       Offer longer = offer;
       auto& operands = is_input ? longer.inputs : longer.outputs;
-      const std::size_t known =
-          is_input ? count(spec_of(offer.id).inputs) : count(spec_of(offer.id).outputs);
+      const ops::detail::Definition& op = ops::detail::definition(offer.name);
+      const std::size_t known = is_input ? op.inputs.size() : op.outputs.size();
       operands.resize(known);
       operands.push_back(offer.outputs[0]);
       expect_declined(port, longer,
@@ -76,14 +86,14 @@ void takes_longer_structs(Port& port) {
   const std::vector<Offer> offers = accepted_offers(port);
   Port later(port.table, port.option, true);
   // What each gives when its inputs are full of 3.
-  const std::pair<OpId, double> results[] = {
-      {OpId::fill, 1}, {OpId::copy, 3}, {OpId::add, 6},     {OpId::mul, 9},
-      {OpId::relu, 3}, {OpId::sum, 24}, {OpId::matmul, 72}, {OpId::max_pool2d, 3}};
+  const std::pair<std::string_view, double> results[] = {
+      {"fill", 1}, {"copy", 3}, {"add", 6},     {"mul", 9},
+      {"relu", 3}, {"sum", 24}, {"matmul", 72}, {"max_pool2d", 3}};
   for (const Offer& offer : offers) {
     const std::string call = offer.name + " in structs that are longer than this version's";
     prepare(later, offer).reply.expect(BP_OK, "prepare of " + call);
-    for (const auto& [id, expected] : results) {
-      if (id != offer.id) continue;
+    for (const auto& [name, expected] : results) {
+      if (name != offer.name) continue;
       const Launched launched = launch(later, offer, 3);
       launched.reply.expect(BP_OK, "launch of " + call);
       const Bytes bytes = later.download({launched.output, 0}, offer.outputs[0]->extent());
@@ -119,6 +129,7 @@ void add_abi_op_cases(std::vector<Case>& list) {
   add_case(list, "Prepare.DeclinesUnknownOp", declines_unknown_op);
   add_case(list, "Prepare.DeclinesUnknownAttribute", declines_unknown_attribute);
   add_case(list, "Prepare.DeclinesUnknownActivation", declines_unknown_activation);
+  add_case(list, "Prepare.DeclinesUnknownInstruction", declines_unknown_instruction);
   add_case(list, "Prepare.DeclinesExtraOperand", declines_extra_operand);
   add_case(list, "Prepare.DeclinesExtraScalar", declines_extra_scalar);
   add_case(list, "Prepare.DeclinesUnknownDtype", declines_unknown_dtype);

@@ -166,7 +166,7 @@ void several_threads_may_ask(Port& port) {
 
 /// Queues work that fails, and names it.
 std::string queue_a_failure(Port& port) {
-  const Offer offer = accepted_offers(port, {OpId::gather_rows, OpId::softmax_cross_entropy})[0];
+  const Offer offer = accepted_offers(port, {"gather_rows", "softmax_cross_entropy", "scatter"})[0];
   const std::string call = offer.name + " with index 8 of 8";
   const Reply reply = launch(port, offer, 1, 8).reply;
   if (reply.code == BP_INVALID_ARGUMENT) skip(call + " fails at its launch, before any fence");

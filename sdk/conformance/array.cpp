@@ -51,7 +51,10 @@ std::int64_t wrap_to(DType dtype, std::int64_t value) {
   switch (dtype) {
     case DType::i8: return static_cast<std::int8_t>(value);
     case DType::u8: return static_cast<std::uint8_t>(value);
+    case DType::i16: return static_cast<std::int16_t>(value);
+    case DType::u16: return static_cast<std::uint16_t>(value);
     case DType::i32: return static_cast<std::int32_t>(value);
+    case DType::u32: return static_cast<std::uint32_t>(value);
     case DType::boolean: return value != 0 ? 1 : 0;
     default: return value;
   }
@@ -81,9 +84,32 @@ Array integer_array(DType dtype, const Dims& shape, const std::vector<std::int64
   Array out(dtype, shape);
   for (std::size_t i = 0; i < out.size(); ++i) {
     out.integers.push_back(wrap_to(dtype, values[i % values.size()]));
-    out.values[i] = static_cast<double>(out.integers[i]);
+    out.values[i] = dtype == DType::u64
+                        ? static_cast<double>(static_cast<std::uint64_t>(out.integers[i]))
+                        : static_cast<double>(out.integers[i]);
   }
   return out;
+}
+
+Array edges_of(DType dtype) {
+  // clang-format off
+  if (is_floating(dtype)) {
+    const std::vector<double> values{
+        0, -0.0, 1, -1, 2, -3, 0.1, 0.5, -0.5, 0.99, 1.5, 2.5, -2.75, 10, -20, 88.5, -100, 127, 127.5,
+        128, -128.5, -129, 255, 255.5, 256, 3.14159265, 32768, -32769, 65504, 65519, 65520, 0x1p31 - 1,
+        0x1p31, -0x1p31, -0x1p31 - 256, 0x1p32, 0x1p53 + 2, 0x1p63, -0x1p63, 0x1p64, 1e30, -1e30, 1e300, 1e-30,
+        0x1p-24, 0x1p-25, 0x3p-25, 1 + 0x1p-8, 1 + 0x3p-8, 1 + 0x1p-8 + 0x1p-30, 1 + 0x1p-11,
+        1 + 0x3p-11, 1 + 0x1p-11 + 0x1p-30, infinity, -infinity, not_a_number};
+    return array_of(dtype, {std::ssize(values)}, values);
+  }
+  constexpr std::int64_t beyond_double = (std::int64_t{1} << 53) + 1;
+  const std::vector<std::int64_t> values{
+      0, 1, -1, 2, -2, 3, 7, -7, 8, 16, 31, 32, 63, 64, 127, 128, -128, -129, 255, 256, 257, 259, 2049,
+      2051, 32767, -32768, 65519, 65520, 65535, (1 << 24) + 1, INT32_MAX, INT32_MIN,
+      std::int64_t{1} << 32, (std::int64_t{1} << 32) + 5, beyond_double, -beyond_double,
+      beyond_double + (1 << 29), INT64_MAX, INT64_MIN};
+  // clang-format on
+  return integer_array(dtype, {std::ssize(values)}, values);
 }
 
 Array take(const Array& x, const Dims& shape, const std::vector<std::size_t>& positions) {
@@ -153,9 +179,10 @@ void store(std::uint8_t* at, const Array& x, std::size_t i) {
                            std::bit_cast<std::uint32_t>(static_cast<float>(value)) >> 16));
     case DType::f32: return write(at, static_cast<float>(value));
     case DType::f64: return write(at, value);
-    case DType::i32: return write(at, static_cast<std::int32_t>(x.integer(i)));
-    case DType::i64: return write(at, x.integer(i));
-    default: return write(at, static_cast<std::uint8_t>(x.integer(i)));
+    default: {
+      const std::int64_t integer = x.integer(i);
+      std::memcpy(at, &integer, size_of(x.dtype));
+    }
   }
 }
 
@@ -169,12 +196,9 @@ double load_float(const std::uint8_t* at, DType dtype) {
 }
 
 std::int64_t load_integer(const std::uint8_t* at, DType dtype) {
-  switch (dtype) {
-    case DType::i8: return read<std::int8_t>(at);
-    case DType::i32: return read<std::int32_t>(at);
-    case DType::i64: return read<std::int64_t>(at);
-    default: return *at;
-  }
+  std::int64_t bits = 0;
+  std::memcpy(&bits, at, size_of(dtype));
+  return dtype == DType::boolean ? bits : wrap_to(dtype, bits);
 }
 
 }  // namespace backplane::conformance

@@ -5,6 +5,7 @@
 #include <backplane/dtype.hpp>
 #include <cstdint>
 #include <limits>
+#include <span>
 #include <vector>
 
 namespace backplane::conformance {
@@ -15,9 +16,11 @@ inline constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
 inline constexpr DType image_dtypes[] = {DType::f16, DType::bf16, DType::f32};
 inline constexpr DType half_dtypes[] = {DType::f16, DType::bf16};
 inline constexpr DType float_dtypes[] = {DType::f16, DType::bf16, DType::f32, DType::f64};
-inline constexpr DType all_dtypes[] = {DType::f16, DType::bf16, DType::f32,
-                                       DType::f64, DType::i8,   DType::u8,
-                                       DType::i32, DType::i64,  DType::boolean};
+inline constexpr DType all_dtypes[] = {
+    DType::f16, DType::bf16,    DType::f32, DType::f64, DType::i8,  DType::u8, DType::i32,
+    DType::i64, DType::boolean, DType::i16, DType::u16, DType::u32, DType::u64};
+/// Those in which a backend may have its own `fill`, `copy`, `gather_rows` and random ops.
+inline constexpr std::span<const DType> data_dtypes = std::span(all_dtypes).first(9);
 
 /// An operand, or an expected result, in row-major order. An operand's values fit its dtype; a
 /// result's are not rounded yet.
@@ -26,7 +29,7 @@ struct Array {
   Array(DType element_type, const Dims& sizes);
 
   std::size_t size() const { return values.size(); }
-  /// Element `i` of an integer or bool array, with all 64 bits.
+  /// Element `i` of an integer or bool array, with all 64 bits. A large u64 looks negative.
   std::int64_t integer(std::size_t i) const;
 
   DType dtype;
@@ -42,6 +45,8 @@ struct Array {
 Array array_of(DType dtype, const Dims& shape, const std::vector<double>& values);
 /// `values`, wrapped to an integer or bool dtype and repeated until they fill the shape.
 Array integer_array(DType dtype, const Dims& shape, const std::vector<std::int64_t>& values);
+/// A vector of the values at which arithmetic and casts round, tie, overflow, saturate and wrap.
+Array edges_of(DType dtype);
 /// The elements of `x` at `positions`, in the given shape.
 Array take(const Array& x, const Dims& shape, const std::vector<std::size_t>& positions);
 /// Repeats `x` by NumPy's rules.

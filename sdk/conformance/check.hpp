@@ -47,6 +47,10 @@ void add_elementwise_cases(std::vector<Case>& list);
 void add_reduction_cases(std::vector<Case>& list);
 void add_matmul_cases(std::vector<Case>& list);
 void add_image_cases(std::vector<Case>& list);
+void add_function_cases(std::vector<Case>& list);
+void add_map_cases(std::vector<Case>& list);
+void add_primitive_cases(std::vector<Case>& list);
+void add_integer_cases(std::vector<Case>& list);
 void add_graph_cases(std::vector<Case>& list);
 void add_host_code_cases(std::vector<Case>& list);
 

@@ -110,6 +110,10 @@ const std::vector<Case>& cases() {
     add_reduction_cases(list);
     add_matmul_cases(list);
     add_image_cases(list);
+    add_function_cases(list);
+    add_map_cases(list);
+    add_primitive_cases(list);
+    add_integer_cases(list);
     add_graph_cases(list);
     add_host_code_cases(list);
     return list;

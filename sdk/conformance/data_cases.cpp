@@ -11,7 +11,7 @@ namespace {
 constexpr std::uint64_t seed = 0x9e3779b912345678;
 constexpr std::int64_t beyond_double = (std::int64_t{1} << 53) + 1;
 constexpr DType index_dtypes[] = {DType::i32, DType::i64};
-constexpr DType integer_dtypes[] = {DType::i8, DType::u8, DType::i32, DType::i64};
+constexpr DType integer_dtypes[] = {DType::i8, DType::u8, DType::i32, DType::i64, DType::u64};
 
 std::vector<Dims> odd_shapes() { return {{}, {1}, {67}, {0}, {3, 0, 2}, {2, 1, 3, 2, 1, 2, 3, 2}}; }
 
@@ -66,6 +66,7 @@ void fill_takes_integer_limits(Bench& bench, DType dtype) {
   }
   if (dtype == DType::i64)
     check_fill(bench, std::uint64_t{beyond_double}, integer_array(dtype, {5}, {beyond_double}));
+  if (dtype == DType::u64) check_fill(bench, UINT64_MAX, integer_array(dtype, {5}, {-1}));
   if (dtype != DType::u8) return;
   const Tensor bytes = bench.output(dtype, {5});
   require_error(ErrorCode::invalid_argument, "fill of u8 with 256",
@@ -87,29 +88,9 @@ void copy_follows_strides(Bench& bench, DType dtype) {
   }
 }
 
-/// Values at which casts round, tie, overflow, saturate and wrap.
-Array cast_edges(DType dtype) {
-  // clang-format off
-  if (is_floating(dtype)) {
-    const std::vector<double> values{
-        0, -0.0, 1, -1, 0.1, 0.5, -0.5, 0.99, 1.5, 2.5, -2.75, 127, 127.5, 128, -128.5, -129,
-        255, 255.5, 256, 65504, 65519, 65520, 0x1p31 - 1, 0x1p31, -0x1p31, -0x1p31 - 256,
-        0x1p53 + 2, 0x1p63, -0x1p63, 1e30, -1e30, 1e300, 1e-30, 0x1p-24, 0x1p-25, 0x3p-25,
-        1 + 0x1p-8, 1 + 0x3p-8, 1 + 0x1p-8 + 0x1p-30, 1 + 0x1p-11, 1 + 0x3p-11,
-        1 + 0x1p-11 + 0x1p-30, infinity, -infinity, not_a_number};
-    return array_of(dtype, {std::ssize(values)}, values);
-  }
-  const std::vector<std::int64_t> values{
-      0, 1, -1, 2, 127, 128, -128, -129, 255, 256, 257, 259, 2049, 2051, 65519, 65520,
-      (1 << 24) + 1, INT32_MAX, INT32_MIN, std::int64_t{1} << 32, (std::int64_t{1} << 32) + 5,
-      beyond_double, -beyond_double, beyond_double + (1 << 29), INT64_MAX, INT64_MIN};
-  // clang-format on
-  return integer_array(dtype, {std::ssize(values)}, values);
-}
-
 void copy_casts_from(Bench& bench, DType from) {
-  const Array x = cast_edges(from);
-  for (const DType to : all_dtypes) {
+  const Array x = edges_of(from);
+  for (const DType to : data_dtypes) {
     check_copy(bench, to, x.shape, x);
     check_copy(bench, to, {3, x.shape[0]}, x, {Form::transposed, Form::gapped, Form::dense});
   }
@@ -182,13 +163,13 @@ class Draws {
     bench.device.set_seed(start);
   }
 
-  void uniform(DType dtype, const Dims& shape, ops::UniformOptions o = {}, Form form = {}) {
+  void uniform(DType dtype, const Dims& shape, const ops::UniformOptions& o = {}, Form form = {}) {
     const Tensor out = bench_.output(dtype, shape, form);
     ops::random_uniform(bench_.stream, out, o);
     bench_.expect("random_uniform", out, generator_.uniform(dtype, shape, o.low, o.high));
   }
 
-  void normal(DType dtype, const Dims& shape, ops::NormalOptions o = {}, Form form = {}) {
+  void normal(DType dtype, const Dims& shape, const ops::NormalOptions& o = {}, Form form = {}) {
     const Tensor out = bench_.output(dtype, shape, form);
     ops::random_normal(bench_.stream, out, o);
     bench_.expect("random_normal", out, generator_.normal(dtype, shape, o.mean, o.stddev));
@@ -202,7 +183,7 @@ class Draws {
 void uniforms_have_exact_bits(Bench& bench, DType dtype) {
   Draws draws(bench, seed);
   ops::UniformOptions range{-3, 100};
-  if (dtype == DType::u8) range = {0, 256};
+  if (to_string(dtype)[0] == 'u') range = {0, 256};
   if (dtype == DType::i64) range = {-1e15, 1e15};
   if (dtype == DType::boolean) range = {0, 2};
   for (const Dims& shape : odd_shapes()) draws.uniform(dtype, shape, range);
@@ -263,6 +244,24 @@ void draws_follow_call_order(Bench& bench) {
   bench.expect("random_uniform, called second", second, generator.uniform(DType::f32, {9}));
 }
 
+void draws_can_be_repeated(Bench& bench) {
+  bench.device.set_seed(seed);
+  reference::Generator generator(seed);
+  const Array first = generator.uniform(DType::f32, {9});
+  const Array second = generator.normal(DType::f32, {9});
+  Tensor out = bench.output(DType::f32, {9});
+  ops::random_normal(bench.stream, out, {.seed = seed, .offset = 3});
+  bench.expect("random_normal with a seed and an offset", out, second);
+  const RandomState start = bench.device.random_state();
+  for (int i = 0; i < 2; ++i, bench.device.set_random_state(start)) {
+    out = bench.output(DType::f32, {9});
+    ops::random_uniform(bench.stream, out);
+    bench.expect("random_uniform from the first state", out, first);
+    require(bench.device.random_state() == RandomState{seed, 3},
+            "nine f32 did not take three blocks");
+  }
+}
+
 void large_draws(Bench& bench) {
   Draws draws(bench, seed);
   draws.uniform(DType::f32, {100'003}, {-0.1, 0.7});
@@ -276,19 +275,20 @@ void add_data_cases(std::vector<Case>& list) {
   add_case(list, "Fill.TakesExtremeValues", float_dtypes, fill_takes_extreme_values);
   add_case(list, "Fill.TakesIntegerLimits", integer_dtypes, fill_takes_integer_limits);
   add_case(list, "Copy.FollowsStrides", all_dtypes, copy_follows_strides);
-  add_case(list, "Copy.CastsFrom", all_dtypes, copy_casts_from);
+  add_case(list, "Copy.CastsFrom", data_dtypes, copy_casts_from);
   add_case(list, "Copy.InPlace", copy_in_place);
   add_case(list, "Copy.Large", large_fills_and_copies);
   add_case(list, "Copy.LargeCast", large_cast);
-  add_case(list, "Gather.PicksRows", all_dtypes, gather_picks_rows);
+  add_case(list, "Gather.PicksRows", data_dtypes, gather_picks_rows);
   add_case(list, "Gather.TakesIndices", index_dtypes, gather_takes_indices);
   add_case(list, "Gather.IndexOutOfRangeFailsTheStream", index_dtypes, gather_fails_out_of_range);
   add_case(list, "Random.UniformsHaveExactBits", all_dtypes, uniforms_have_exact_bits);
   add_case(list, "Random.UniformsStayBelowHigh", float_dtypes, uniforms_stay_below_high);
-  add_case(list, "Random.NormalsMatchWithinRounding", all_dtypes, normals_match_within_rounding);
+  add_case(list, "Random.NormalsMatchWithinRounding", data_dtypes, normals_match_within_rounding);
   add_case(list, "Random.OddCountsAtOddOffsets", float_dtypes, odd_counts_at_odd_offsets);
   add_case(list, "Random.ReseedingStartsAgain", reseeding_starts_again);
   add_case(list, "Random.DrawsFollowCallOrder", draws_follow_call_order);
+  add_case(list, "Random.DrawsCanBeRepeated", draws_can_be_repeated);
   add_case(list, "Random.Large", large_draws);
 }
 

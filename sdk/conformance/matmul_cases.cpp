@@ -14,25 +14,27 @@ struct Product {
   double beta = 0;
   std::optional<Dims> bias{};  ///< Its shape.
   Activation activation = Activation::none;
+  bool is_mixed = false;  ///< The output is f32, whatever the factors are.
 };
 
 /// With a beta of 0 the output starts as NaN, which shows whether it is read.
 void check(Bench& bench, const Array& a, const Array& b, const Product& p = {}) {
   const Dims shape = reference::matmul_shape(a.shape, b.shape);
-  const Array old = bench.random(a.dtype, shape);
-  const Array bias = bench.random(a.dtype, p.bias.value_or(Dims{}));
+  const DType dtype = p.is_mixed ? DType::f32 : a.dtype;
+  const Array old = bench.random(dtype, shape);
+  const Array bias = bench.random(dtype, p.bias.value_or(Dims{}));
   const Tensor out =
-      p.beta != 0 ? bench.in_out(old, p.forms.out) : bench.output(a.dtype, shape, p.forms.out);
+      p.beta != 0 ? bench.in_out(old, p.forms.out) : bench.output(dtype, shape, p.forms.out);
   const Tensor left = bench.input(a, p.forms.a);
   const Tensor right = bench.input(b, p.forms.b);
   ops::matmul(bench.stream, out, left, right,
               {p.alpha, p.beta, p.bias ? bench.input(bias, p.forms.b) : Tensor{}, p.activation});
-  bench.expect(
-      "matmul with alpha " + std::to_string(p.alpha) + ", beta " + std::to_string(p.beta) +
-          ", activation " + std::to_string(static_cast<int>(p.activation)),
-      out,
-      reference::matmul(a, b, {p.alpha, p.beta, &old, p.bias ? &bias : nullptr, p.activation},
-                        bench.tensor_cores()));
+  bench.expect("matmul with alpha " + std::to_string(p.alpha) + ", beta " + std::to_string(p.beta) +
+                   ", activation " + std::to_string(static_cast<int>(p.activation)),
+               out,
+               reference::matmul(reference::cast(a, dtype), reference::cast(b, dtype),
+                                 {p.alpha, p.beta, &old, p.bias ? &bias : nullptr, p.activation},
+                                 bench.tensor_cores()));
 }
 
 void check(Bench& bench, DType dtype, const Dims& a, const Dims& b, const Product& p = {}) {
@@ -134,6 +136,20 @@ void accumulates_in_f32(Bench& bench, DType dtype) {
   check(bench, array_of(dtype, {3, 3000}, {1}), array_of(dtype, {3000, 2}, {1}));
 }
 
+void mixed_factors(Bench& bench, DType half) {
+  for (const auto& [of_a, of_b] : {std::pair{DType::f32, half}, {half, DType::f32}, {half, half}}) {
+    const auto mixed = [&, left = of_a, right = of_b](const Dims& a, const Dims& b, Product p) {
+      p.is_mixed = true;
+      const Array factor = bench.random(left, a);
+      check(bench, factor, bench.random(right, b), p);
+    };
+    for (const Forms& forms : form_mixtures()) mixed({2, 5, 7}, {7, 9}, {.forms = forms});
+    mixed({1, 600}, {600, 70}, {.forms = {Form::dense, Form::dense, Form::transposed}});
+    mixed({200, 9}, {9, 70}, {Form::dense, 0.5, -1, Dims{70}, Activation::relu});
+    mixed({3, 0}, {0, 5}, {.beta = 2});
+  }
+}
+
 void keeps_every_f32_bit(Bench& bench) {
   if (bench.tensor_cores()) skip("tensor_cores is on, which allows TF32");
   const Array a = array_of(DType::f32, {64, 64}, {1 + 0x1p-12});
@@ -203,6 +219,7 @@ void add_matmul_cases(std::vector<Case>& list) {
   add_case(list, "Matmul.Empty", float_dtypes, empty);
   add_case(list, "Matmul.PropagatesNanAndInfinity", float_dtypes, propagates_nan_and_infinity);
   add_case(list, "Matmul.AccumulatesInF32", half_dtypes, accumulates_in_f32);
+  add_case(list, "Matmul.MixedFactors", half_dtypes, mixed_factors);
   add_case(list, "Matmul.KeepsEveryF32Bit", keeps_every_f32_bit);
   add_case(list, "Matmul.Large", large);
   add_case(list, "Tiled.Products", tiled_products);

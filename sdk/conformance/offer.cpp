@@ -15,16 +15,16 @@ void* allocation_full_of(Port& port, const Layout& layout, double value) {
 
 }  // namespace
 
-Offer::Offer(OpId op) : id(op), name(spec_of(op).name) {
-  const Sample sample(spec_of(id).name, DType::f32);
+Offer::Offer(std::string_view op) : name(op) {
+  const Sample sample(op, DType::f32);
   outputs = {sample.output};
   inputs.assign(sample.inputs.begin(), sample.inputs.end());
   if (sample.pools) attributes = {{"window", {2, 2}}, {"stride", {2, 2}}};
-  for (const std::string_view scalar : spec_of(id).scalars) {
-    if (scalar == "seed" || scalar == "counter") {
+  for (const ops::detail::Parameter& scalar : ops::detail::definition(op).scalars) {
+    if (scalar.is(ops::detail::Parameter::supplied)) {
       scalars.push_back({BP_SCALAR_U64, {.u64 = 0}});
-    } else if (!scalar.empty()) {
-      const bool is_zero = scalar == "beta" || scalar == "low";
+    } else if (!scalar.is(ops::detail::Parameter::repeated)) {
+      const bool is_zero = scalar.name == "beta" || scalar.name == "low";
       scalars.push_back({BP_SCALAR_F64, {.f64 = is_zero ? 0.0 : 1.0}});
     }
   }
@@ -80,14 +80,16 @@ Prepared prepare(Port& port, const Offer& offer) {
   return made;
 }
 
-std::vector<Offer> accepted_offers(Port& port, std::vector<OpId> ids) {
-  if (ids.empty()) {
-    for (std::size_t i = 0; i < op_table.size(); ++i) ids.push_back(static_cast<OpId>(i));
+std::vector<Offer> accepted_offers(Port& port, std::vector<std::string_view> names) {
+  if (names.empty()) {
+    for (const ops::detail::Definition* op : ops::detail::definitions()) {
+      if (op->name != "map" && op->name != "reduce") names.push_back(op->name);
+    }
   }
   std::vector<Offer> offers;
   std::string declined;
-  for (const OpId id : ids) {
-    Offer offer(id);
+  for (const std::string_view name : names) {
+    Offer offer(name);
     const Reply reply = prepare(port, offer).reply;
     if (reply.code != BP_UNSUPPORTED) {
       reply.expect(BP_OK, "prepare of " + offer.name + " for dense f32");

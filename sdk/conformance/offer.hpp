@@ -15,9 +15,8 @@ struct Offer {
   };
 
   /// The op's f32 sample. A product's scalars are 1 and 0, and a lone scalar is 1.
-  explicit Offer(OpId op);
+  explicit Offer(std::string_view op);
 
-  OpId id;
   std::string name;
   std::vector<std::optional<Layout>> outputs;
   std::vector<std::optional<Layout>> inputs;
@@ -36,8 +35,9 @@ struct Prepared {
 void as_raw_op(const Port& port, const Offer& offer, const std::function<void(const bp_op&)>& use);
 /// The port releases the kernel. Skips the case if the backend has no ops.
 Prepared prepare(Port& port, const Offer& offer);
-/// Those of `ids`, or of all ops, that the backend takes. Skips the case if there is none.
-std::vector<Offer> accepted_offers(Port& port, std::vector<OpId> ids = {});
+/// Those of `names`, or of all ops that take no program, that the backend takes. Skips the case if
+/// there is none.
+std::vector<Offer> accepted_offers(Port& port, std::vector<std::string_view> names = {});
 
 struct Launched {
   Reply reply;

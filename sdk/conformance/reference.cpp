@@ -17,10 +17,11 @@ constexpr double division_steps = 6;
 std::int64_t truncate_to(DType dtype, double value) {
   if (dtype == DType::boolean) return value != 0 ? 1 : 0;
   if (std::isnan(value)) return 0;
-  const std::int64_t high = dtype == DType::u8 ? 255 : INT64_MAX >> (64 - 8 * size_of(dtype));
-  const std::int64_t low = dtype == DType::u8 ? 0 : -high - 1;
-  if (value >= static_cast<double>(high)) return high;
-  return value <= static_cast<double>(low) ? low : static_cast<std::int64_t>(value);
+  const bool is_signed = to_string(dtype)[0] == 'i';
+  const long double limit =
+      std::ldexp(1.0L, static_cast<int>(8 * size_of(dtype)) - (is_signed ? 1 : 0));
+  const long double inside = std::clamp<long double>(value, is_signed ? -limit : 0, limit - 1);
+  return static_cast<std::int64_t>(static_cast<__int128>(inside));
 }
 
 bool has_short_fractions(DType dtype) { return is_floating(dtype) && dtype != DType::f64; }
@@ -122,8 +123,11 @@ Array cast(const Array& x, DType dtype) {
     return integer_array(dtype, x.shape, values);
   }
   std::vector<double> values = x.values;
-  if (x.dtype == DType::i64 && dtype != DType::f64) {  // by way of f64 it would round twice
-    for (std::size_t i = 0; i < x.size(); ++i) values[i] = static_cast<float>(x.integer(i));
+  // By way of f64, an integer of 64 bits would be rounded twice.
+  for (std::size_t i = 0; i < x.size() && dtype != DType::f64; ++i) {
+    if (x.dtype == DType::i64) values[i] = static_cast<float>(x.integer(i));
+    if (x.dtype == DType::u64)
+      values[i] = static_cast<float>(static_cast<std::uint64_t>(x.integer(i)));
   }
   return array_of(dtype, x.shape, values);
 }

@@ -18,6 +18,7 @@ ops::Routing ask(const Device& device, const Sample& sample, std::int64_t spacin
   ops::Layouts inputs;
   for (const Layout& input : sample.inputs) inputs.emplace_back(spread(input));
   ops::CallOptions options;
+  if (sample.name == "reduce" || sample.name == "scan") options.attributes["kind"] = {0};
   if (sample.reduces) options.attributes["axes"] = {-1};
   return ops::route_of(device, sample.name, {spread(sample.output)}, inputs, options);
 }
@@ -65,6 +66,7 @@ Sample::Sample(std::string_view op, DType dtype) : name(op) {
   const Layout y = dense(dtype, {2, 8, 2, 2});
   const std::map<std::string_view, std::vector<Layout>> output_and_inputs{
       {"gather_rows", {square, square, indices}},
+      {"scatter", {square, dense(DType::i32, {8, 8}), square}},
       {"conv2d", {y, x, w}},
       {"conv2d_backward_input", {x, y, w}},
       {"conv2d_backward_weight", {w, y, x}},

@@ -12,6 +12,8 @@ endfunction()
 backplane_add_example(hello hello.cpp)
 backplane_add_example(race race.cpp)
 backplane_add_example(custom_op custom_op.cpp)
+backplane_add_example(sampler sampler.cpp)
+backplane_add_example(conjugate_gradient conjugate_gradient.cpp)
 backplane_add_example(optics optics.cpp CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 add_library(backplane_fashion_model STATIC fashion/dataset.cpp fashion/network.cpp fashion/trainer.cpp)

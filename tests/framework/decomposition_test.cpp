@@ -63,12 +63,12 @@ TEST(Decomposition, GivesWayToTheCpuWhereAPartOrARowCannotStay) {
   const Tensor x = alternating(toy.stream(), {3, 8});
   const ops::Routing routing = ops::route_of(toy, "rms_norm", {}, {x.layout()});
   EXPECT_EQ(routing.route, ops::Route::cpu_fallback);
-  EXPECT_THAT(routing.reason, HasSubstr("its decomposition needs abs"));
+  EXPECT_THAT(routing.reason, HasSubstr("its decomposition needs reduce"));
   ops::rms_norm(toy.stream(), x, x, {.epsilon = 0});
   expect_normalised(toy.stream(), x);
   EXPECT_EQ(toy.fallback_count(), 1U);
 
-  const Device small = open({.backend = "cpu", .memory_limit = 1 << 20});
+  const Device small = open({.backend = "cpu", .memory_limit = 8});
   const Layout row{DType::f32, {100'000}, {1}};
   EXPECT_THAT(ops::route_of(small, "rms_norm", {}, {row}).reason,
               HasSubstr("no tile of its decomposition fits"));

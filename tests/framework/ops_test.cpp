@@ -181,7 +181,11 @@ TEST(Definitions, AgreeWithTheTableThatPluginsWereBuiltWith) {
     const ops::detail::Definition& op = ops::detail::definition(spec.name);
     EXPECT_THAT(names(op.outputs, 2), ::testing::ElementsAreArray(spec.outputs));
     EXPECT_THAT(names(op.inputs, 4), ::testing::ElementsAreArray(spec.inputs));
-    EXPECT_THAT(names(op.scalars, 4), ::testing::ElementsAreArray(spec.scalars));
+    // A host may leave out where a draw starts, but a plugin always gets it, in the same place.
+    std::vector<std::string> scalars = names(op.scalars, 4);
+    std::ranges::replace(scalars, std::string("seed?"), std::string("seed"));
+    std::ranges::replace(scalars, std::string("offset?"), std::string("counter"));
+    EXPECT_THAT(scalars, ::testing::ElementsAreArray(spec.scalars));
     for (std::size_t i = 0; spec.attributes[i].count > 0; ++i) {
       EXPECT_EQ(op.attributes.at(i).name, spec.attributes[i].name);
       EXPECT_EQ(op.attributes.at(i).untold_value, spec.attributes[i].default_value);

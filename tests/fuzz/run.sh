@@ -42,6 +42,8 @@ fuzz config "$src"/config/{selector,settings,size,source_text,toml_reader}.cpp "
 started+=($!)
 fuzz dataset "$root/sdk/examples/fashion/dataset.cpp" -lz &
 started+=($!)
+fuzz program -I"$root/sdk/include" &
+started+=($!)
 
 status=0
 for job in "${started[@]}"; do wait "$job" || status=1; done

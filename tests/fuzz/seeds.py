@@ -15,6 +15,11 @@ CONFIGS = [
     "arena.frame.size = '8M'\n[profile.big]\ndevice = 'gpu'\n[profile.big.arena.a]\nsize = 1\n",
     "[[profile.a]]\nseed = [1979-05-27T07:32:00.5-07:00, 07:32:00, {a.b = [[]]}]\n",
 ]
+# A byte from 128 on picks a dtype: 132 is f32, 137 is i64, and 130 is f16.
+PROGRAMS = [
+    [0, 132, 0, 0, 45, 132, 0, 1, 0, 5, 132, 0, 1, 1],
+    [9, 137, 0, 0, 3, 130, 2, 1, 0, 7, 132, 0, 1, 1, 5, 132, 0, 1, 2],
+]
 
 
 def datasets():
@@ -31,6 +36,7 @@ for target, seeds in {
     "size": map(str.encode, SIZES),
     "config": map(str.encode, CONFIGS),
     "dataset": datasets(),
+    "program": map(bytes, PROGRAMS),
 }.items():
     corpus = Path(target, "corpus")
     corpus.mkdir(parents=True, exist_ok=True)

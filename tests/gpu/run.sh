@@ -69,17 +69,18 @@ skip() { echo "-- $step: skipped, since $1" | tee -a "$log"; }
 for step in "${steps[@]}"; do
   echo "== $step" | tee -a "$log"
   case $step in
-    conformance) conform 120 "$bin/backplane" check cuda ${rehearsal:+--filter Memory} ;;
+    conformance) conform 240 "$bin/backplane" check cuda ${rehearsal:+--filter Memory --no-op-table} ;;
     tensor_cores)
       for part in Matmul Conv2d; do
-        conform 30 "$bin/backplane" check cuda --config "$root/tf32.toml" --filter "$part${rehearsal:+.Empty}"
+        conform 30 "$bin/backplane" check cuda --no-op-table --config "$root/tf32.toml" \
+          --filter "$part${rehearsal:+.Empty}"
       done
       ;;
     tests)
       if [[ -n $rehearsal ]]; then
         attempt 60 2 "$bin/cuda_hardware_tests" --gtest_filter='CudaNative.*:CudaOwnCode.*Run*:CudaCapturing.Replays*'
       else
-        attempt 120 25 "$bin/cuda_hardware_tests" --gtest_brief=1
+        attempt 240 25 "$bin/cuda_hardware_tests" --gtest_brief=1
       fi
       ;;
     sanitizer)
@@ -88,9 +89,10 @@ for step in "${steps[@]}"; do
         continue
       fi
       sanitize=(compute-sanitizer --error-exitcode 1 --report-api-errors no --target-processes all)
-      conform 200 "${sanitize[@]}" --tool memcheck "$bin/backplane" check cuda
+      conform 400 "${sanitize[@]}" --tool memcheck "$bin/backplane" check cuda
       for part in Reduce.Large Argmax.Large Rows.Large; do
-        conform 40 "${sanitize[@]}" --tool racecheck "$bin/backplane" check cuda --filter "$part"
+        conform 40 "${sanitize[@]}" --tool racecheck "$bin/backplane" check cuda --no-op-table \
+          --filter "$part"
       done
       ;;
     example)

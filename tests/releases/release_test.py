@@ -81,6 +81,30 @@ class ReleaseTest(ProgramTest):
                 with self.subTest(form=form, plugin=name):
                     self.assert_plugin_works(name, build / "lib/backplane", least_passes)
 
+    def test_later_ops_are_right_on_the_plugins(self):
+        later = (
+            "Program.",
+            "Map.",
+            "Fold.",
+            "Scan.",
+            "Sort.",
+            "Scatter.",
+            "Integers.",
+            "Mixed",
+            "Rms",
+        )
+        filters = [word for part in later for word in ("--filter", part)]
+        for form, build in FORMS.items():
+            for name in ("cpu", "opencl"):
+                with self.subTest(form=form, plugin=name):
+                    folder = build / "lib/backplane"
+                    check = (TODAY / "bin/backplane", "check", name, "--no-op-table", *filters)
+                    report = self.json_today(*check, BACKPLANE_PLUGIN_PATH=folder)
+                    self.assertEqual(report["failures"], [])
+                    # A case that fell back is no pass, though its results were checked.
+                    self.assertGreater(report["passed"] + report["fell_back"], 90)
+                    self.assertEqual(report["skipped"], report["fell_back"])
+
     def test_the_templates_work(self):
         for build in (RELEASE / "templates", RECOMPILED):
             for language in ("c", "cpp"):

@@ -151,7 +151,8 @@ class CheckTest(ProgramTest):
             self.assertEqual(
                 messages(report["skips"])["Fill.TakesExtremeValues_f16"],
                 "a fallback is no pass: fill(out: f16[5]) was declined "
-                "(flawed:0: it computes in f32 only)",
+                "(flawed:0: it computes in f32 only; "
+                "its decomposition needs map (flawed:0: it computes in f32 only))",
             )
 
     def test_a_wrong_result_is_found_after_a_declined_call(self):
@@ -194,8 +195,13 @@ class CheckTest(ProgramTest):
         self.assertRegex(output, r"\n  op +f16 +bf16 +f32 +f64 ")
         self.assertRegex(output, r"\n  copy +fallback fallback native +fallback ")
         self.assertRegex(output, r"\n  add +fallback fallback copies +fallback\n")
-        self.assertRegex(output, r"\n  tanh +fallback fallback fallback fallback\n")
+        self.assertRegex(output, r"\n  tanh +fallback fallback parts +fallback\n")
         self.assertRegex(output, r"\n  softmax_cross_entropy .*\n\Z")
+
+    def test_the_table_of_ops_can_be_left_out(self):
+        output = self.run_program(*self.command("noise", HARMED), "--no-op-table").stdout
+        self.assertRegex(output, r"\n  queues +yes\n")
+        self.assertNotIn("native", output)
 
     def test_any_bytes_stay_text_in_junit_and_on_the_terminal(self):
         command = self.command("odd_message", "Transfer.", "QueueImport.")

@@ -70,6 +70,7 @@ class InstallTest(ProgramTest):
             self.assertNotRegex(self.run_program("ldd", plugin).stdout, "libbackplane|libcu")
         public = re.compile(
             r"typeinfo (name )?for backplane::Error$|backplane::detail::(retain|release)\("
+            r"|backplane::detail::(traced|math_functions)\("
             r"|backplane::(?!detail::)|BACKPLANE_1(\.\d+)?$"
         )
         exports = self.exports(prefix / LIBDIR / "libbackplane.so")

@@ -29,7 +29,18 @@ target_compile_definitions(cuda_tests PRIVATE
   BACKPLANE_CUDA_STANDIN_DIR="${BACKPLANE_CUDA_STANDIN_DIR}")
 target_link_libraries(cuda_tests PRIVATE cuda_common_tests cuda_prebuilt cuda_standin)
 add_dependencies(cuda_tests backplane_cuda cuda_standin_all)
-discover_tests(cuda_tests)
+# These cases compile kernels, at half a second each, so some of them run here, and in one process.
+# `cuda_tests` by itself runs them all.
+set(for_each_dtype Program.*_* Fold.*_* Scan.*_* Sort.*_* Scatter.*_* Integers.* Rows.RmsNorm_*)
+set(sharing_kernels Prepare.* Launch.* Fence.*)
+list(TRANSFORM for_each_dtype REPLACE "_\\*$" _f32 OUTPUT_VARIABLE for_one_dtype)
+list(TRANSFORM for_one_dtype REPLACE "^Integers.*" Integers.*_i64)
+string(JOIN :Cuda left_out ${for_each_dtype} ${sharing_kernels})
+string(JOIN :Cuda together ${for_one_dtype} ${sharing_kernels})
+discover_tests(cuda_tests TEST_FILTER -Cuda${left_out})
+add_test(NAME Conformance.CudaKernels COMMAND cuda_tests --gtest_filter=Cuda${together} --gtest_brief)
+set_tests_properties(Conformance.CudaKernels PROPERTIES
+  TIMEOUT 400 COST 100 FAIL_REGULAR_EXPRESSION " 0 tests from")
 
 # tests/gpu/run.sh runs it.
 add_test_program(cuda_hardware_tests hardware_test.cpp)

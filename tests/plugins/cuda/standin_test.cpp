@@ -63,7 +63,7 @@ TEST(CudaStart, NoLibraryIsLoadedFromARelativeFolder) {
   EXPECT_THAT(registry.backend("cuda").reason, HasSubstr("absolute paths"));
 }
 
-TEST(CudaStart, WithoutAPartOfCudnnOnlyConvolutionFallsBack) {
+TEST(CudaStart, WithoutAPartOfCudnnConvolutionIsDecomposed) {
   const TempFolder folder;
   for (const auto& file : std::filesystem::directory_iterator(cuda_library_path())) {
     const std::string name = file.path().filename();
@@ -80,7 +80,7 @@ TEST(CudaStart, WithoutAPartOfCudnnOnlyConvolutionFallsBack) {
   ops::matmul(query, y, x, x);
   EXPECT_EQ(query.route, ops::Route::native);
   ops::conv2d(query, y, x, x);
-  EXPECT_EQ(query.route, ops::Route::cpu_fallback);
+  EXPECT_EQ(query.route, ops::Route::dense_copies);
   EXPECT_THAT(query.reason, HasSubstr("libcudnn_cnn"));
   ops::conv2d(device.stream(), y, x, x);
   EXPECT_THAT(device.stream().download<float>(y), ElementsAre(9));

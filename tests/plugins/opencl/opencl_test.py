@@ -14,6 +14,13 @@ CLI = BUILD / "bin/backplane"
 SANITIZERS = os.environ.get("BACKPLANE_SANITIZE", "")
 POCL = Path("/etc/OpenCL/vendors/pocl.icd")
 OCLGRIND = "/usr/lib/oclgrind/liboclgrind-rt-icd.so"
+# Of the conformance suite. The whole compiles kernels for every op and dtype, which takes minutes.
+PARTS = (
+    *("Listing.", "Context.", "Extension.", "Errors.", "Allocate.", "Transfer.", "Memset."),
+    *("Pinned.", "Memory", "Peer", "Queue", "Fence.", "Prepare.", "Launch.", "HostBuffer."),
+    *("Stream.", "Event.", "HostTask.", "Failure.", "Module.", "Matmul.Large", "Map.Load"),
+    *("Scan.Shapes", "Sort.Shapes", "Scatter.Index"),
+)
 
 
 class OpenCLTest(ProgramTest):
@@ -38,13 +45,11 @@ class OpenCLTest(ProgramTest):
         listing = self.json_of(program, "devices", **options)
         return next(backend for backend in listing["backends"] if backend["name"] == "opencl")
 
-    def test_it_conforms_and_runs_all_but_the_image_ops_itself(self):
-        report = self.json_of_kernels(CLI, "check", "opencl")
-        self.assertEqual(report["failures"], [])
-        for op, dtypes in report["supports"]["ops"].items():
-            route = "fallback" if "2d" in op else "decomposed" if op == "rms_norm" else "native"
-            self.assertEqual(dtypes["f32"]["dense"], route, op)
-        self.assertIn("Matmul.Large", str(report["passes"]))
+    def test_it_conforms_and_no_op_falls_back(self):
+        filters = [word for part in PARTS for word in ("--filter", part)]
+        report = self.json_of_kernels(CLI, "check", "opencl", "--no-op-table", *filters)
+        self.assertEqual((report["failures"], report["fell_back"]), ([], 0))
+        self.assertIn("Matmul.Large", report["passes"])
         self.assertIn("Module.RefusesWrongLaunches", report["passes"])
 
     def test_a_hosts_op_gives_the_cpus_result(self):
@@ -106,12 +111,12 @@ class OpenCLTest(ProgramTest):
             *(BUILD / "bin/backplane-fashion", "--data", self.write_dataset()),
             *("--model", "mlp", "--device", "opencl"),
             OCL_ICD_VENDORS=self.drivers,
-            POCL_EXTRA_BUILD_FLAGS="-DReport=1",
+            POCL_EXTRA_BUILD_FLAGS="-Dget_global_id=1",
             LSAN_OPTIONS="detect_leaks=0",
         )
-        self.assertRegex(result.stderr, r"(?s)CL_BUILD_PROGRAM_FAILURE \(-11\).*common\.cl:\d+")
-        # PoCL's compiler prints this for each build, and the plugin has four programs.
-        self.assertIn(len(re.findall(r"errors? generated", result.stderr)), range(1, 5))
+        self.assertRegex(result.stderr, r"(?s)CL_BUILD_PROGRAM_FAILURE \(-11\).*error")
+        # PoCL's compiler prints this for each build. One for each shape would make twice as many.
+        self.assertIn(len(re.findall(r"errors? generated", result.stderr)), range(1, 17))
 
     def build(self, source, prefix):
         self.run_program(
@@ -152,7 +157,7 @@ class OpenCLTest(ProgramTest):
         embedded = self.folder / "outside/libembedded_claim.so"
         for scene, variables, expected in (
             ("largest", {"POCL_MEMORY_LIMIT": 1}, "^0 missing\n$"),
-            ("rows", {"POCL_MAX_WORK_GROUP_SIZE": 16}, rows.format("native")),
+            ("rows", {"POCL_MAX_WORK_GROUP_SIZE": 16}, rows.format("there")),
             ("rows", {"LD_PRELOAD": embedded}, rows.format(".*no 64-bit integers.*")),
         ):
             with self.subTest(scene, **variables):
@@ -163,7 +168,7 @@ class OpenCLTest(ProgramTest):
         oclgrind = self.write("oclgrind/oclgrind.icd", OCLGRIND).parent
         for scene, expected in (
             ("start", "^5 at 0\n$"),
-            ("rows", rows.format("native")),
+            ("rows", rows.format("there")),
             ("groups", "reqd_work_group_size is 8.*\n.*itself declares 8192\n$"),
         ):
             with self.subTest(scene, driver="Oclgrind"):

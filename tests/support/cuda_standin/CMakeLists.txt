@@ -106,7 +106,7 @@ endforeach()
 cuda_standin_vendor_library(cublas ${CUDAToolkit_VERSION_MAJOR} cublas/handles.cpp cublas/products.cpp)
 cuda_standin_vendor_library(cublasLt ${CUDAToolkit_VERSION_MAJOR} cublas/lt.cpp)
 cuda_standin_vendor_library(curand 10 curand/generators.cpp)
-target_include_directories(cuda_standin_curand PRIVATE ${PROJECT_SOURCE_DIR}/sdk/include)
+target_include_directories(cuda_standin_curand PRIVATE $<TARGET_PROPERTY:Backplane::sdk,INTERFACE_INCLUDE_DIRECTORIES>)
 cuda_standin_vendor_library(cudnn 9
   cudnn/convolution.cpp cudnn/convolve.cpp cudnn/descriptors.cpp cudnn/handles.cpp)
 set(parts graph ops cnn)

@@ -136,7 +136,7 @@ void run_rows(const bp::Device& device) {
     bp::ops::Query query(device);
     op(query);
     op(stream);
-    std::cout << (query.route == bp::ops::Route::native ? "native" : query.reason) << ' '
+    std::cout << (query.route == bp::ops::Route::cpu_fallback ? query.reason : "there") << ' '
               << stream.download<float>(out).back() << '\n';
   };
   stream.upload(x, std::vector<float>(x.count(), 2));
