@@ -13,6 +13,7 @@ nanobind_add_module(_core STABLE_ABI NB_DOMAIN backplane NB_SUPPRESS_WARNINGS
   src/interpreter.cpp
   src/module.cpp
   src/ops.cpp
+  src/programs.cpp
   src/registry.cpp
   src/standard_ops.cpp
   src/stream.cpp
@@ -33,6 +34,6 @@ install(TARGETS _core DESTINATION .)
 # The stubs are read off the module, which must have its full name for that.
 file(CONFIGURE OUTPUT ${package}/__init__.py CONTENT "")
 nanobind_add_stub(backplane_stubs MODULE backplane._core RECURSIVE
-  OUTPUT ${package}/_core/__init__.pyi ${package}/_core/ops.pyi
+  OUTPUT ${package}/_core/__init__.pyi ${package}/_core/math.pyi ${package}/_core/ops.pyi
   PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR} DEPENDS _core)
 install(DIRECTORY ${package}/_core DESTINATION .)

@@ -39,7 +39,7 @@ def open_device(built, tmp_path_factory):
 
     def open_(name, settings=""):
         settings, folders = f'op_fallback = "allow"\n{settings}\n', []
-        if name == "toy":
+        if name in ("toy", "six"):
             folders.append(built("tests/plugins"))
         elif name == "cuda" and not torch.cuda.is_available():
             settings += f'backend.cuda.library_path = "{built("tests/cuda_standin")}"'

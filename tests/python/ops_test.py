@@ -6,6 +6,7 @@ import random
 import re
 from pathlib import Path
 
+import backplane
 import numpy as np
 import pytest
 import torch
@@ -339,7 +340,65 @@ for name in ("max_pool2d", "max_pool2d_backward", "avg_pool2d", "avg_pool2d_back
     case(name, IMAGES)(functools.partial(pooling, name))
 
 
-@pytest.fixture(scope="module", params=["cpu", "cuda", "opencl"])
+FOLDED = ["f32", "i64", "f16", "u8", "f64"]
+
+
+@case("map", FOLDED)
+def _(t):
+    shape = t.shape(least_rank=1)
+    (a, x), (b, y) = t.input(t.broadcastable(shape)), t.input(t.broadcastable(shape))
+    out, program = (
+        t.empty(shape),
+        backplane.program(lambda p, q, r: backplane.math.where(p < q, q, r)),
+    )
+    ops.map(t.stream, [out], [a, b, 7], program)
+    t.compare(out, torch.where(x < y, y, 7).expand(shape))
+
+
+@case("reduce", FOLDED)
+def _(t):
+    x, values = t.input(t.shape(least_rank=1, least_size=1))
+    axis, kind = t.randrange(-values.ndim, values.ndim), t.choice(["sum", "argmin"])
+    wanted = getattr(torch, kind)(-values.double() if t.dtype != "u8" else values.neg(), axis)
+    out = t.empty(list(wanted.shape), "i64" if kind == "argmin" or t.dtype not in FLOATS else None)
+    ops.reduce(t.stream, out, [x], kind, program=backplane.program(lambda a: -a), axes=axis)
+    t.compare(out, wanted, values.abs().sum(axis) if out.dtype in FLOATS else None)
+
+
+@case("scan", FOLDED)
+def _(t):
+    x, values = t.input(t.shape(least_rank=1))
+    axis = t.randrange(values.ndim)
+    scale = values.abs().cumsum(axis) if t.dtype in FLOATS else None
+    t.run(ops.scan, values.cumsum(axis), x, "sum", axis=axis, scale=scale)
+
+
+@case("sort", FOLDED)
+def _(t):
+    x, values = t.input(t.shape(least_rank=1))
+    axis, descending = t.randrange(values.ndim), t.random() < 0.5
+    kept = t.choice([values.shape[axis], t.randint(0, values.shape[axis])])
+    both = values.sort(dim=axis, descending=descending, stable=True)
+    wanted, order = (part.narrow(axis, 0, kept) for part in both)
+    out, indices = t.empty(list(wanted.shape)), t.empty(list(wanted.shape), "i64")
+    ops.sort(t.stream, out, indices, x, axis=axis, descending=descending)
+    t.compare(out, wanted)
+    t.compare(indices, order)
+
+
+@case("scatter", FOLDED)
+def _(t):
+    shape = t.shape(least_rank=1, least_size=1)
+    (out, old), axis = t.input(shape), t.randrange(len(shape))
+    size, shape[axis] = shape[axis], t.randint(0, 9)
+    x, values = t.input(shape)
+    drawn = torch.randint(0, size, t.broadcastable(shape), generator=t.generator)
+    indices, places = t.place(drawn, t.choice(["i32", "i64"]))
+    ops.scatter(t.stream, out, indices, x, axis=axis, combine="max")
+    t.compare(out, old.scatter_reduce(axis, places.long().expand(shape), values, "amax"))
+
+
+@pytest.fixture(scope="module", params=["cpu", "six", "cuda", "opencl"])
 def device(request, open_device):
     return open_device(request.param)
 
@@ -347,7 +406,9 @@ def device(request, open_device):
 @pytest.mark.parametrize("name", CASES)
 def test_it_agrees_with_pytorch(device, name):
     body, dtypes = CASES[name]
-    is_quick = device.id == "cpu:0" or (device.info.type == "CUDA" and not device.info.simulated)
+    is_quick = device.id in ("cpu:0", "six:0") or (
+        device.info.type == "CUDA" and not device.info.simulated
+    )
     for number in range(120 if is_quick else 9):
         trial = Trial(f"{name} {number}")
         trial.stream, trial.dtype = device.stream(), dtypes[number % len(dtypes)]
@@ -355,16 +416,7 @@ def test_it_agrees_with_pytorch(device, name):
             body(trial)
         except Exception as error:
             raise AssertionError(f"trial {number} of {name}, in {trial.dtype}") from error
-    assert device.fallback_count == 0 or device.id.startswith("opencl")
-
-
-def test_rms_norm_in_f32_stays_on_every_device(device):
-    trial = Trial("rms_norm")
-    trial.stream, trial.dtype = device.stream(), "f32"
-    before = device.fallback_count
-    CASES["rms_norm"][0](trial)
-    assert device.fallback_count == before
-    assert ops.route_of(device, "rms_norm", [None], [((4, 8), "f32")]).route == "decomposed"
+    assert device.fallback_count == 0
 
 
 def test_every_op_of_the_table_has_a_case():

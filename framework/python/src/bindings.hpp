@@ -74,6 +74,7 @@ void bind_transfers(nb::class_<Stream>& stream);
 std::pair<nb::class_<View>, nb::class_<Pinned>> bind_tensors(nb::module_& module);
 void bind_dlpack(nb::class_<Stream>& stream, nb::class_<View>& tensor, nb::class_<Pinned>& pinned);
 void bind_ops(nb::module_& module);
+void bind_programs(nb::module_& module, nb::module_& operations);
 void bind_standard_ops(nb::module_& module);
 
 /// Python objects that hold one handle are equal.

@@ -93,6 +93,16 @@ void bind_device(nb::module_& module) {
       .def_prop_ro("option", &Device::option)
       .def_prop_ro("explanation", &Device::explanation)
       .def_prop_rw("seed", &Device::seed, &Device::set_seed, "Setting it restarts the random ops.")
+      .def_prop_rw(
+          "random_state",
+          [](const Device& self) {
+            const RandomState state = self.random_state();
+            return std::pair(state.seed, state.offset);
+          },
+          [](const Device& self, std::pair<std::uint64_t, std::uint64_t> state) {
+            self.set_random_state({state.first, state.second});
+          },
+          "The seed and the offset from which the random ops go on.")
       .def_prop_rw("tensor_cores", &Device::tensor_cores, &Device::set_tensor_cores)
       .def_prop_ro("fallback_count", &Device::fallback_count)
       .def("stream", unlocking(&Device::stream), "index"_a = 0, "It is made on first use.")

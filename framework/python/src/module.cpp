@@ -54,6 +54,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_dlpack(stream, tensor, pinned);
   auto operations = module.def_submodule("ops");
   bind_ops(operations);
+  bind_programs(module, operations);
 }
 
 }  // namespace backplane::python

@@ -28,7 +28,7 @@ struct Slots {
         const Parameter& parameter = parameters[i];
         const bool is_positional = list == Slot::outputs || parameter.is(Parameter::required) ||
                                    (list == Slot::inputs && !parameter.is(Parameter::optional));
-        if (!parameter.is(Parameter::supplied))
+        if (!parameter.is(Parameter::supplied) || parameter.is(Parameter::optional))
           (is_positional ? positional : keywords).push_back({&parameter, list, i});
       }
     };
@@ -45,9 +45,9 @@ bool takes_none(const Slot& slot) {
   const Parameter& parameter = *slot.parameter;
   if (slot.list == Slot::outputs || slot.list == Slot::inputs)
     return parameter.is(Parameter::optional);
-  return parameter.type == Type::choice ||
-         (!parameter.default_value && !parameter.is(Parameter::required) &&
-          parameter.type != Type::axes);
+  return !parameter.is(Parameter::required) &&
+         (parameter.type == Type::choice ||
+          (!parameter.default_value && parameter.type != Type::axes));
 }
 
 nb::object default_of(const Slot& slot) {
@@ -70,6 +70,7 @@ const char* annotation_of(Type type) {
     case Type::flag: return "bool";
     case Type::choice: return "str";
     case Type::size2d: return "int | tuple[int, int]";
+    case Type::list:
     case Type::axes: return "int | collections.abc.Sequence[int]";
     case Type::integer:
     case Type::axis: break;
@@ -81,7 +82,9 @@ std::string signature_of(const std::string& name, const Slots& slots) {
   std::string text = "def " + name + "(stream: backplane._core.Stream | backplane._core.ops.Query";
   const auto add = [&](const Slot& slot) {
     text.append(", ").append(slot.parameter->name).append(": ");
-    text.append(annotation_of(slot.parameter->type)).append(takes_none(slot) ? " | None" : "");
+    text.append(slot.parameter->is(Parameter::supplied) ? "int"
+                                                        : annotation_of(slot.parameter->type))
+        .append(takes_none(slot) ? " | None" : "");
   };
   for (const Slot& slot : slots.positional) add(slot);
   if (!slots.keywords.empty()) text += ", *";
@@ -118,6 +121,9 @@ class Call {
       inputs_[slot.index] = &converted<const View*>(value)->tensor;
     } else if (slot.list == Slot::attributes) {
       attributes_[slot.index] = numbers_of(*slot.parameter, value);
+    } else if (slot.index > scalars_.size()) {
+      refuse(std::string(op_.name) + ": the " + std::string(slot.parameter->name) + " needs a " +
+             std::string(op_.scalars[scalars_.size()].name));
     } else if (slot.parameter->type == Type::real) {
       scalars_.emplace_back(converted<double>(value));
     } else {
@@ -159,7 +165,7 @@ class Call {
 };
 
 template <std::size_t>
-using Value = nb::handle;
+using Handle = nb::handle;
 
 /// nanobind needs the numbers of positional and keyword parameters at compile time.
 template <std::size_t... P, std::size_t... K>
@@ -167,7 +173,7 @@ void define(nb::module_& module, const Definition& op, const Slots& slots,
             std::index_sequence<P...> /*positional*/, std::index_sequence<K...> /*keywords*/) {
   const std::string name(op.host_name.empty() ? op.name : op.host_name);
   const std::string signature = signature_of(name, slots);
-  const auto function = [&op, slots](On on, Value<P>... positional, Value<K>... keywords) {
+  const auto function = [&op, slots](On on, Handle<P>... positional, Handle<K>... keywords) {
     Call call(op);
     (call.set(slots.positional[P], positional), ...);
     (call.set(slots.keywords[K], keywords), ...);
@@ -204,8 +210,11 @@ void define_with_counts(nb::module_& module, const Definition& op, const Slots& 
 }  // namespace
 
 void bind_standard_ops(nb::module_& module) {
-  for (const Definition* op : ops::detail::definitions())
-    define_with_counts(module, *op, Slots(*op));
+  for (const Definition* op : ops::detail::definitions()) {
+    // Those that take a program are in programs.cpp.
+    if (op->inputs.empty() || !op->inputs[0].is(Parameter::repeated))
+      define_with_counts(module, *op, Slots(*op));
+  }
 }
 
 }  // namespace backplane::python

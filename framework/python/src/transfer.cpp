@@ -1,4 +1,6 @@
 /// Copies to, from and between devices.
+#include <backplane/primitives/dtypes.hpp>
+
 #include "interpreter.hpp"
 #include "values.hpp"
 
@@ -22,21 +24,10 @@ void check_alike(const Layout& dst, const Layout& src) {
 /// Calls `use`, without the GIL, with the array's elements as a span of their own type.
 template <class Array, class Use>
 void with_elements(const Array& array, DType dtype, const Use& use) {
-  const auto as = [&]<class T>(T /*example*/) {
+  primitives::with_type(dtype, [&]<class T>(T /*example*/) {
     using Element = std::conditional_t<Array::ReadOnly, const T, T>;
     unlocked([&] { use(std::span(static_cast<Element*>(array.data()), array.size())); });
-  };
-  switch (dtype) {
-    case DType::f16: return as(Half{});
-    case DType::bf16: return as(BFloat16{});
-    case DType::f32: return as(float{});
-    case DType::f64: return as(double{});
-    case DType::i8: return as(std::int8_t{});
-    case DType::u8: return as(std::uint8_t{});
-    case DType::i32: return as(std::int32_t{});
-    case DType::i64: return as(std::int64_t{});
-    case DType::boolean: return as(bool{});
-  }
+  });
 }
 
 void upload_array(const Stream& stream, const View& dst, nb::handle array) {

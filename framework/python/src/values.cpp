@@ -1,12 +1,10 @@
 #include "values.hpp"
 
+#include <backplane/primitives/dtypes.hpp>
+
 namespace backplane::python {
-namespace {
 
-constexpr std::array all_dtypes{DType::f16, DType::bf16, DType::f32, DType::f64,    DType::i8,
-                                DType::u8,  DType::i32,  DType::i64, DType::boolean};
-
-}  // namespace
+using primitives::all_dtypes;
 
 std::vector<std::int64_t> to_list(const Numbers& numbers) {
   if (const auto* one = std::get_if<std::int64_t>(&numbers)) return {*one};
@@ -45,9 +43,10 @@ DType to_dtype(nb::dlpack::dtype dtype) {
   for (const DType known : all_dtypes) {
     if (to_dlpack(known) == dtype) return known;
   }
-  const std::string message = "the array's dtype (DLPack's code " + std::to_string(dtype.code) +
-                              ", of " + std::to_string(dtype.bits) +
-                              " bits) is none of f16, bf16, f32, f64, i8, u8, i32, i64, bool";
+  const std::string message =
+      "the array's dtype (DLPack's code " + std::to_string(dtype.code) + ", of " +
+      std::to_string(dtype.bits) +
+      " bits) is none of f16, bf16, f32, f64, i8, u8, i32, i64, bool, i16, u16, u32, u64";
   throw nb::buffer_error(message.c_str());
 }
 

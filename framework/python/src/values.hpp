@@ -34,7 +34,17 @@ Dims shape_of(const Array& array) {
 
 /// An int stays exact, and any other real number becomes an f64.
 struct Number {
+  /// Calls `use` with the number, as a bool, an int64, a uint64 or a double.
+  template <class Use>
+  auto visit(const Use& use) const {
+    if (is_bool) return use(scalar.as<bool>());
+    if (scalar.raw().type == BP_SCALAR_F64) return use(scalar.as<double>());
+    return scalar.raw().type == BP_SCALAR_I64 ? use(scalar.as<std::int64_t>())
+                                              : use(scalar.as<std::uint64_t>());
+  }
+
   ops::Scalar scalar{0};
+  bool is_bool = false;
 };
 
 }  // namespace backplane::python
@@ -44,6 +54,10 @@ struct nanobind::detail::type_caster<backplane::python::Number> {
   NB_TYPE_CASTER(backplane::python::Number, const_name("float"))
 
   bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    // NumPy's bool is no subclass of Python's.
+    value.is_bool = PyBool_Check(source.ptr()) ||
+                    (!PyFloat_Check(source.ptr()) && !PyLong_Check(source.ptr()) &&
+                     std::string_view(inst_name(source).c_str()).starts_with("numpy.bool"));
     return (PyIndex_Check(source.ptr()) != 0 &&
             (take<std::int64_t>(source) || take<std::uint64_t>(source))) ||
            take<double>(source);
