@@ -20,6 +20,9 @@ PEERS = {
     "onednn": "oneDNN",
     "bandwidth": "memcpy",
     "ops": "PyTorch",
+    "fused": "a hand-fused loop",
+    "primitives": "PyTorch",
+    "gemv": "CLBlast, on PoCL",
 }
 # What the figures of each other group are.
 UNITS = {

@@ -117,9 +117,9 @@ void report(const std::string& name, std::function<double()> measure) {
 
 bool on_start(void (*add)()) { return starters().push_back(add), true; }
 
-Stream cpu_stream() {
+Stream cpu_stream(int thread_count) {
   return Registry(Config())
-      .open(DeviceOption{.seed = 1, .options = {{"threads", std::to_string(threads)}}})
+      .open(DeviceOption{.seed = 1, .options = {{"threads", std::to_string(thread_count)}}})
       .stream();
 }
 

@@ -37,7 +37,7 @@ void report(const std::string& name, std::function<double()> measure);
 /// Runs `add` before the benchmarks do.
 bool on_start(void (*add)());
 
-Stream cpu_stream();
+Stream cpu_stream(int thread_count = threads);
 /// Values from [-1, 1). Images are channels-last.
 Tensor random_tensor(const Stream& stream, const Dims& shape);
 template <class T = float>

@@ -22,7 +22,7 @@ extern "C" [[gnu::visibility("default")]] void* malloc(std::size_t bytes) noexce
 namespace backplane::bench {
 namespace {
 
-Sides add_sides(int in_graph) {
+Sides add_sides(int in_graph, bool as_program = false) {
   const Stream stream = cpu_stream();
   const Tensor a = random_tensor(stream, {16});
   const Tensor b = random_tensor(stream, {16});
@@ -35,6 +35,8 @@ Sides add_sides(int in_graph) {
               [=] {
                 expect_close(stream.download<float>(out), {theirs.data_ptr<float>(), 16}, 0);
               }};
+  if (as_program)
+    sides.ours = repeat([=, sum = Program(math::add)] { ops::map(stream, {out}, {a, b}, sum); });
   if (in_graph == 0) return sides;
   const Graph graph = stream.record_graph([&] {
     for (int i = 0; i < in_graph; ++i) add();
@@ -48,6 +50,7 @@ const bool has_torch_calls = on_start([] {
   at::set_num_threads(threads);
   benchmark::AddCustomContext("pytorch_version", TORCH_VERSION);
   compare("call/add of 16 floats", [] { return add_sides(0); });
+  compare("call/map of 16 floats", [] { return add_sides(0, true); });
   report("heap/allocations in 1000 adds", [] {
     const Side add = add_sides(0).ours;
     const std::int64_t at_first = heap_allocations;

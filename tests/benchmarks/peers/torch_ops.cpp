@@ -17,7 +17,6 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_like.h>
 #include <ATen/ops/exp.h>
-#include <ATen/ops/from_blob.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/index_select.h>
 #include <ATen/ops/layer_norm.h>
@@ -42,22 +41,10 @@
 #include <ATen/ops/tanh.h>
 #include <ATen/ops/threshold_backward.h>
 
-#include "comparison.hpp"
+#include "torch_tensors.hpp"
 
 namespace backplane::bench {
 namespace {
-
-/// One tensor as both sides see it.
-struct Shared {
-  explicit Shared(Tensor tensor)
-      : ours(std::move(tensor)),
-        theirs(at::from_blob(data_of<void>(ours), {ours.shape().data(), ours.rank()},
-                             {ours.strides().data(), ours.rank()},
-                             ours.dtype() == DType::i64 ? at::kLong : at::kFloat)) {}
-
-  Tensor ours;
-  at::Tensor theirs;
-};
 
 /// The operands of one case. PyTorch's side gives its result, in `z` or in a tensor of its own.
 struct Bench {
@@ -81,10 +68,7 @@ struct Bench {
       };
       const at::Tensor got = summary(result.theirs);
       const at::Tensor expected = summary(theirs());
-      const auto span = [](const at::Tensor& values) {
-        return std::span<const float>(values.data_ptr<float>(), values.numel());
-      };
-      expect_close(span(got), span(expected),
+      expect_close(span_of(got), span_of(expected),
                    is_random ? 6 / std::sqrt(result.ours.count()) : 2e-4);
     };
     return {repeat(ours), {repeat(theirs)}, check};
