@@ -1,4 +1,4 @@
-/// Programs: ordinary functions of single elements, which `ops::map` and `ops::reduce` run on any
+/// Programs: ordinary functions of single elements, which the ops `map` and `reduce` run on any
 /// device. docs/programs.md has the rules for dtypes and rounding.
 #pragma once
 
