@@ -196,7 +196,7 @@ class CheckTest(ProgramTest):
         self.assertRegex(output, r"\n  copy +fallback fallback native +fallback ")
         self.assertRegex(output, r"\n  add +fallback fallback copies +fallback\n")
         self.assertRegex(output, r"\n  tanh +fallback fallback parts +fallback\n")
-        self.assertRegex(output, r"\n  softmax_cross_entropy .*\n\Z")
+        self.assertRegex(output, r"\n  scatter .*\n\Z")
 
     def test_the_table_of_ops_can_be_left_out(self):
         output = self.run_program(*self.command("noise", HARMED), "--no-op-table").stdout
