@@ -98,7 +98,7 @@ def test_what_cannot_be_shared_is_refused(stream, open_device):
     toy.upload(x, np.array([1, 2], np.float32))
     for call, words in [
         (lambda: stream.from_dlpack(np.ones(3)[::-1]), "negative stride"),
-        (lambda: stream.from_dlpack(np.ones(3, np.int16)), "dtype"),
+        (lambda: stream.from_dlpack(np.ones(3, np.complex64)), "dtype"),
         (lambda: toy.from_dlpack(np.ones(3)), "use stream.upload"),
         (lambda: x.__dlpack__(), "no pointers"),
         (lambda: np.from_dlpack(x, device="cpu", copy=False), "by a copy"),

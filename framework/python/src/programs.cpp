@@ -53,12 +53,16 @@ void bind_value(nb::module_& module) {
                                        {"lshift", "bitwise_left_shift"},
                                        {"rshift", "bitwise_right_shift"}})
     binary(name, function, true);
-  for (const auto& [name, function] : {std::pair{"eq", "equal"},
-                                       {"ne", "not_equal"},
-                                       {"lt", "less"},
-                                       {"le", "less_equal"},
-                                       {"gt", "greater"},
-                                       {"ge", "greater_equal"}})
+  // Type checkers insist that these two take any object, and may give a bool.
+  for (const auto& [name, function] : {std::pair{"__eq__", "equal"}, {"__ne__", "not_equal"}}) {
+    const std::string signature =
+        std::string("def ") + name + "(self, arg: object, /) -> typing.Any";
+    value.def(
+        name, [which = function](const Value& a, const Operand& b) { return traced(which, a, b); },
+        nb::is_operator(), nb::sig(signature.c_str()));
+  }
+  for (const auto& [name, function] :
+       {std::pair{"lt", "less"}, {"le", "less_equal"}, {"gt", "greater"}, {"ge", "greater_equal"}})
     binary(name, function, false);
   for (const auto& [name, function] : {std::pair{"__neg__", "negative"},
                                        {"__pos__", "positive"},

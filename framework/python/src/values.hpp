@@ -57,7 +57,7 @@ struct nanobind::detail::type_caster<backplane::python::Number> {
     // NumPy's bool is no subclass of Python's.
     value.is_bool = PyBool_Check(source.ptr()) ||
                     (!PyFloat_Check(source.ptr()) && !PyLong_Check(source.ptr()) &&
-                     std::string_view(inst_name(source).c_str()).starts_with("numpy.bool"));
+                     getattr(getattr(source, "dtype", none()), "kind", none()).equal(str("b")));
     return (PyIndex_Check(source.ptr()) != 0 &&
             (take<std::int64_t>(source) || take<std::uint64_t>(source))) ||
            take<double>(source);
