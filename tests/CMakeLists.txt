@@ -90,6 +90,7 @@ add_test_program(backplane_tests
   framework/selection_test.cpp
   framework/stream_test.cpp
   framework/tracer_test.cpp
+  framework/transformer_test.cpp
   framework/validator_test.cpp
   plugins/cpu/cpu_test.cpp
   plugins/cpu/edge_test.cpp

@@ -5,6 +5,8 @@ find_path(BACKPLANE_DNNL_INCLUDE_DIR dnnl.hpp REQUIRED)
 find_library(BACKPLANE_DNNL_LIBRARY dnnl REQUIRED)
 
 backplane_add_plugin(cpu
+  attention.cpp
+  blocks.cpp
   context.cpp
   convert.cpp
   convolution.cpp
@@ -22,6 +24,7 @@ backplane_add_plugin(cpu
   pooling.cpp
   processor.cpp
   product.cpp
+  quantized.cpp
   reduction.cpp
   rows.cpp
   simd.cpp
@@ -37,7 +40,7 @@ target_link_options(backplane_cpu PRIVATE LINKER:--as-needed)
 # On x86 that leaves AVX-512, AVX2, SSE4 and plain code.
 set_source_files_properties(simd.cpp PROPERTIES
   COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|(HWY_AVX3-1))")
-set_source_files_properties(simd_steps.cpp PROPERTIES
+set_source_files_properties(blocks.cpp simd_steps.cpp PROPERTIES
   COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSE4|HWY_SSSE3|(HWY_AVX3-1))")
 # A program's arithmetic is never fused. Without errno and traps, its roots and roundings vectorise.
 set_source_files_properties(processor.cpp simd_steps.cpp PROPERTIES

@@ -99,7 +99,11 @@ constexpr sdk::KernelRow<const CPUContext> kernel_table[] = {
     {"softmax", prepare_rows},
     {"log_softmax", prepare_rows},
     {"layer_norm", prepare_rows},
+    {"rms_norm", prepare_rows},
     {"softmax_cross_entropy", prepare_rows},
+    {"attention", prepare_attention},
+    {"quantized_matmul", prepare_quantized_matmul},
+    {"dequantize", prepare_dequantize},
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-/// The CPU's kernels, by family. Each takes every dtype and layout that the framework allows.
+/// The CPU's kernels, by family. Those of the ops of version 1.0 take every layout.
 #pragma once
 
 #include <backplane/sdk/loop.hpp>
@@ -22,6 +22,9 @@ std::unique_ptr<Kernel> prepare_mixed_matmul(const CPUContext& context, sdk::Op&
 std::unique_ptr<Kernel> prepare_convolution(const CPUContext& context, sdk::Op& op);
 std::unique_ptr<Kernel> prepare_pooling(const CPUContext& context, sdk::Op& op);
 std::unique_ptr<Kernel> prepare_rows(const CPUContext& context, sdk::Op& op);
+std::unique_ptr<Kernel> prepare_attention(const CPUContext& context, sdk::Op& op);
+std::unique_ptr<Kernel> prepare_quantized_matmul(const CPUContext& context, sdk::Op& op);
+std::unique_ptr<Kernel> prepare_dequantize(const CPUContext& context, sdk::Op& op);
 
 template <Function Which>
 std::unique_ptr<Kernel> prepare_map(const CPUContext& context, sdk::Op& op) {

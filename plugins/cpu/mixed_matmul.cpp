@@ -3,44 +3,12 @@
 #include <backplane/sdk/product.hpp>
 
 #include "elementwise.hpp"
+#include "factor.hpp"
 #include "kernels.hpp"
 #include "thread_pool.hpp"
 
 namespace backplane::cpu {
 namespace {
-
-/// One of the two factors, as blocks of f32.
-class Factor {
- public:
-  explicit Factor(const Layout& layout)
-      : dtype_(layout.dtype),
-        row_stride_(layout.strides[layout.rank() - 2]),
-        column_stride_(layout.strides.back()),
-        widen_(converter(DType::f32, dtype_)) {}
-
-  /// The block that starts at that element of the matrix at `offset`: in place, or in `room`.
-  Matrix<const float> block(const std::byte* data, std::int64_t offset, std::int64_t row,
-                            std::int64_t column, std::int64_t rows, std::int64_t columns,
-                            float* room) const {
-    const auto size = static_cast<std::int64_t>(size_of(dtype_));
-    data += (offset + row * row_stride_ + column * column_stride_) * size;
-    if (dtype_ == DType::f32)
-      return {reinterpret_cast<const float*>(data), row_stride_, column_stride_};
-    if (columns > 1 && (rows == 1 || column_stride_ <= row_stride_)) {
-      for (std::int64_t i = 0; i < rows; ++i)
-        widen_(room + i * columns, 1, data + i * row_stride_ * size, column_stride_, columns);
-      return {room, columns, 1};
-    }
-    for (std::int64_t i = 0; i < columns; ++i)
-      widen_(room + i * rows, 1, data + i * column_stride_ * size, row_stride_, rows);
-    return {room, 1, rows};
-  }
-
- private:
-  DType dtype_;
-  std::int64_t row_stride_, column_stride_;
-  Convert widen_;
-};
 
 class MixedMatmulKernel final : public Kernel {
  public:
@@ -77,6 +45,8 @@ class MixedMatmulKernel final : public Kernel {
 
  private:
   static constexpr std::int64_t block_rows = 192, block_columns = 64, block_depth = 512;
+  /// Up to here, widening `b` in registers for each few rows is faster.
+  static constexpr std::int64_t few_rows = 12;
 
   void multiply_block(const bp_launch& launch, std::int64_t number, float* room) const {
     const auto alpha = static_cast<float>(launch.scalars[0].value.f64);
@@ -91,6 +61,17 @@ class MixedMatmulKernel final : public Kernel {
     const auto multiply = simd().f32.multiply;
     if (alpha == 0 || op_.k == 0)
       return multiply(out.from(row, column), {}, {}, rows, columns, 0, alpha, beta);
+    if (op_.m <= few_rows && alpha == 1 && beta == 0 && op_.a.dtype == DType::f32 &&
+        op_.a.strides.back() == 1 && out.column_stride == 1 && b_.has_unit_stride()) {
+      const Matrix<const float> a =
+          a_.block(sdk::pointer(launch.inputs[op_.a_input]), offsets[1], 0, 0, rows, op_.k, room);
+      std::array<RowPair, few_rows> pairs{};
+      for (std::int64_t i = 0; i < rows; ++i)
+        pairs[i] = {a.from(i, 0).data, out.from(i, column).data};
+      return b_.multiply_rows(std::span(pairs).first(rows),
+                              sdk::pointer(launch.inputs[op_.b_input]), offsets[2], 0, column,
+                              op_.k, columns);
+    }
     for (std::int64_t start = 0; start < op_.k; start += block_depth) {
       const std::int64_t depth = std::min(block_depth, op_.k - start);
       multiply(out.from(row, column),

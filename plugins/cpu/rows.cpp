@@ -1,4 +1,4 @@
-/// Softmax, layer norm and cross-entropy: each makes a few passes along every row.
+/// Softmax, the norms and cross-entropy: each makes a few passes along every row.
 #include <cmath>
 #include <limits>
 
@@ -15,7 +15,11 @@ using sdk::pointer;
 template <class T>
 class RowKernel final : public Kernel {
  public:
-  RowKernel(const CPUContext& context, sdk::Op& op) : threads_(context.threads()), id_(op.id()) {
+  RowKernel(const CPUContext& context, sdk::Op& op)
+      : threads_(context.threads()),
+        is_rms_(op.name() == "rms_norm"),
+        id_(is_rms_ ? OpId::layer_norm : op.id()) {
+    if (is_rms_ && op.scalar_count() != 1) sdk::decline("it takes only an epsilon");
     const Layout& x = op.input();
     const Layout* out = op.optional_output(id_ == OpId::softmax_cross_entropy ? 1 : 0);
     has_out_ = out != nullptr;
@@ -146,7 +150,8 @@ class RowKernel final : public Kernel {
   template <class Visit>
   void scaled_pass(Row& row, T factor, const Visit& visit) const {
     pass(row, [&](const T* x, std::int64_t start, std::int64_t count) {
-      if (factor != 1) vectors_.map(Function::axpby, row.loaded.data(), x, x, count, factor, 0);
+      if (factor != 1)
+        vectors_.map(Function::scale_twice, row.loaded.data(), x, nullptr, count, factor, 1);
       visit(factor != 1 ? row.loaded.data() : x, start, count);
     });
   }
@@ -160,15 +165,17 @@ class RowKernel final : public Kernel {
   [[gnu::always_inline]] Moments moments(Row& row, T factor) const {
     const double share = 1 / static_cast<double>(length_);
     double sum = 0;
-    scaled_pass(row, factor, [&](const T* x, std::int64_t, std::int64_t count) {
-      sum += vectors_.fold(Function::add, x, count);
-    });
+    if (!is_rms_) {
+      scaled_pass(row, factor, [&](const T* x, std::int64_t, std::int64_t count) {
+        sum += vectors_.fold(Function::add, x, count);
+      });
+    }
     const auto rough = static_cast<T>(sum * share);
     double error = 0;
     double squares = 0;
     scaled_pass(row, factor, [&](const T* x, std::int64_t, std::int64_t count) {
       const auto [differences, their_squares] = vectors_.deviations(x, count, rough);
-      error += differences * share;
+      if (!is_rms_) error += differences * share;
       squares += their_squares;
     });
     return {rough, error, std::max(squares * share - error * error, 0.0)};
@@ -206,6 +213,7 @@ class RowKernel final : public Kernel {
 
   const Vectors<T>& vectors_ = simd().of<T>();
   int threads_;
+  bool is_rms_;  ///< `rms_norm` is a layer norm that takes the mean for 0.
   OpId id_;
   bool has_out_;
   std::int64_t length_;

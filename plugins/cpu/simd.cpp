@@ -23,6 +23,8 @@
 #include "simd_multiply-inl.hpp"
 #include "simd_correlate-inl.hpp"
 #include "simd_pool-inl.hpp"
+#include "simd_rows-inl.hpp"
+#include "simd_attend-inl.hpp"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -42,7 +44,10 @@ Simd make_simd() {
           draw_uniform,
           draw_normal,
           pool,
-          correlate};
+          correlate,
+          multiply_rows<false>,
+          multiply_rows<true>,
+          {tile_queries(), multiply_tile, weigh_tile}};
 }
 
 }  // namespace backplane::cpu::HWY_NAMESPACE

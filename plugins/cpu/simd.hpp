@@ -94,6 +94,30 @@ struct Correlation {
   std::int64_t row_step, column_step;  ///< From one window to the next.
 };
 
+/// A contiguous row of a product's left factor, and that of its result.
+struct RowPair {
+  const float* x;
+  float* out;
+};
+
+/// `count` contiguous rows of f16, bf16 or f32. The stride is in elements.
+struct FloatRows {
+  const void* data;
+  DType dtype;
+  std::int64_t stride, count, length;
+};
+
+/// Attention's steps on matrices that have a column for each of a tile's queries.
+struct AttentionTile {
+  std::int64_t queries;
+  /// c = a b, for `a` of `rows` by `depth`. With `kept`, it adds the old `c` times that row.
+  void (*multiply)(float* c, Matrix<const float> a, const float* b, std::int64_t rows,
+                   std::int64_t depth, const float* kept);
+  /// One step of a softmax that sees its keys in parts. It raises `tops` to the scores, turns those
+  /// into exp(score - top), and adds them to `totals`. `kept` gets the factor for earlier terms.
+  void (*weigh)(float* scores, std::int64_t keys, float* tops, float* totals, float* kept);
+};
+
 /// Casts `count` contiguous elements into memory that does not overlap them.
 using CastRun = void (*)(void* dst, const void* src, std::int64_t count);
 
@@ -124,6 +148,10 @@ struct Simd {
                const float* second);
   /// Adds to sums[tap][filter] the products of that tap and that filter, over all pixels.
   void (*correlate)(const Correlation& shape, float* sums, const float* image, const float* dy);
+  /// For few rows: out = x @ matrix.T, and out = x @ matrix. No output may be an input.
+  using RowProduct = void (*)(std::span<const RowPair> rows, const FloatRows& matrix);
+  RowProduct dot_rows, mix_rows;
+  AttentionTile attention;
 };
 
 const Simd& simd();

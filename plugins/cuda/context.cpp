@@ -331,11 +331,13 @@ Fault* CUDAContext::fault_record(Queue& queue) {
 
 /// The ops that the plugin does. It declines all others.
 constexpr sdk::KernelRow<CUDAContext> kernel_table[] = {
-    {"map", prepare_primitive},
-    {"reduce", prepare_primitive},
-    {"scan", prepare_primitive},
-    {"sort", prepare_primitive},
-    {"scatter", prepare_primitive},
+    {"map", prepare_portable},
+    {"reduce", prepare_portable},
+    {"scan", prepare_portable},
+    {"sort", prepare_portable},
+    {"attention", prepare_portable},
+    {"quantized_matmul", prepare_portable},
+    {"scatter", prepare_portable},
     {"fill", prepare_fill},
     {"copy", prepare_copy},
     {"gather_rows", prepare_gather_rows},

@@ -9,7 +9,7 @@
 
 namespace backplane::cuda {
 
-std::unique_ptr<Kernel> prepare_primitive(CUDAContext& context, sdk::Op& op);
+std::unique_ptr<Kernel> prepare_portable(CUDAContext& context, sdk::Op& op);
 std::unique_ptr<Kernel> prepare_fill(CUDAContext& context, sdk::Op& op);
 std::unique_ptr<Kernel> prepare_copy(CUDAContext& context, sdk::Op& op);
 std::unique_ptr<Kernel> prepare_gather_rows(CUDAContext& context, sdk::Op& op);

@@ -121,7 +121,7 @@ class MatmulKernel final : public GpuKernel {
 
 std::unique_ptr<Kernel> prepare_matmul(CUDAContext& context, sdk::Op& op) {
   // cuBLAS takes no factors of two dtypes.
-  if (op.is_mixed()) return prepare_primitive(context, op);
+  if (op.is_mixed()) return prepare_portable(context, op);
   return std::make_unique<MatmulKernel>(context, op);
 }
 

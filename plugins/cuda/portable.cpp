@@ -65,7 +65,7 @@ bp_address PortableCompiler::fault_record(bp_queue queue) {
   return {record, 0};
 }
 
-std::unique_ptr<Kernel> prepare_primitive(CUDAContext& context, sdk::Op& op) {
+std::unique_ptr<Kernel> prepare_portable(CUDAContext& context, sdk::Op& op) {
   return sdk::portable::prepare(context.compiler(), op);
 }
 

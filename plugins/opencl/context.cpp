@@ -179,7 +179,7 @@ double OpenCLContext::fence_elapsed(bp_fence from, bp_fence to) {
   return static_cast<double>(static_cast<cl_long>(difference)) / 1e9;
 }
 
-/// The six primitives are all that it does, and every other op is decomposed into them.
+/// It has the portable kernels, and every other op is decomposed into those.
 std::unique_ptr<Kernel> OpenCLContext::prepare(sdk::Op& op) {
   return op.name() == "matmul" ? prepare_matmul(device_, op)
                                : sdk::portable::prepare(device_.compiler, op);

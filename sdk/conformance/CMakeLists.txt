@@ -11,6 +11,9 @@ add_library(backplane_conformance_abi OBJECT
   function_cases.cpp
   host_code_cases.cpp
   integer_cases.cpp
+  attention_cases.cpp
+  quantized_cases.cpp
+  reference_blocks.cpp
   map_cases.cpp
   primitive_cases.cpp)
 target_link_libraries(backplane_conformance_abi PRIVATE Backplane::sdk)

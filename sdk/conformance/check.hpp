@@ -51,6 +51,8 @@ void add_function_cases(std::vector<Case>& list);
 void add_map_cases(std::vector<Case>& list);
 void add_primitive_cases(std::vector<Case>& list);
 void add_integer_cases(std::vector<Case>& list);
+void add_attention_cases(std::vector<Case>& list);
+void add_quantized_cases(std::vector<Case>& list);
 void add_graph_cases(std::vector<Case>& list);
 void add_host_code_cases(std::vector<Case>& list);
 

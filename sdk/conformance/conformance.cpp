@@ -114,6 +114,8 @@ const std::vector<Case>& cases() {
     add_map_cases(list);
     add_primitive_cases(list);
     add_integer_cases(list);
+    add_attention_cases(list);
+    add_quantized_cases(list);
     add_graph_cases(list);
     add_host_code_cases(list);
     return list;

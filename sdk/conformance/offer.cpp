@@ -19,7 +19,8 @@ Offer::Offer(std::string_view op) : name(op) {
   const Sample sample(op, DType::f32);
   outputs = {sample.output};
   inputs.assign(sample.inputs.begin(), sample.inputs.end());
-  if (sample.pools) attributes = {{"window", {2, 2}}, {"stride", {2, 2}}};
+  for (const auto& [attribute, values] : sample.attributes)
+    attributes.push_back({attribute, values});
   for (const ops::detail::Parameter& scalar : ops::detail::definition(op).scalars) {
     if (scalar.is(ops::detail::Parameter::supplied)) {
       scalars.push_back({BP_SCALAR_U64, {.u64 = 0}});

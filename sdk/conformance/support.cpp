@@ -1,5 +1,6 @@
 #include "support.hpp"
 
+#include <backplane/block_format.hpp>
 #include <backplane/routing.hpp>
 #include <map>
 
@@ -18,6 +19,7 @@ ops::Routing ask(const Device& device, const Sample& sample, std::int64_t spacin
   ops::Layouts inputs;
   for (const Layout& input : sample.inputs) inputs.emplace_back(spread(input));
   ops::CallOptions options;
+  for (const auto& [name, values] : sample.attributes) options.attributes[name] = values;
   if (sample.name == "reduce" || sample.name == "scan") options.attributes["kind"] = {0};
   if (sample.reduces) options.attributes["axes"] = {-1};
   return ops::route_of(device, sample.name, {spread(sample.output)}, inputs, options);
@@ -53,7 +55,9 @@ std::vector<Feature> features_of(const bp_backend& table, const Device& device) 
 Sample::Sample(std::string_view op, DType dtype) : name(op) {
   const ops::detail::Definition& definition = ops::detail::definition(op);
   for (const Parameter& attribute : definition.attributes) {
-    pools = pools || attribute.name == "window";
+    if (attribute.name == "window") attributes = {{"window", {2, 2}}, {"stride", {2, 2}}};
+    if (attribute.name == "format")
+      attributes["format"] = {static_cast<std::int64_t>(BlockFormat::q8_0)};
     reduces = reduces || attribute.type == Parameter::Type::axes;
   }
   const auto dense = [](DType of, const Dims& shape) {
@@ -64,7 +68,13 @@ Sample::Sample(std::string_view op, DType dtype) : name(op) {
   const Layout x = dense(dtype, {2, 8, 4, 4});
   const Layout w = dense(dtype, {8, 8, 3, 3});
   const Layout y = dense(dtype, {2, 8, 2, 2});
+  const Layout numbers = dense(dtype, {8, 32});
+  const Layout blocks = dense(DType::u8, {8, 34});
   const std::map<std::string_view, std::vector<Layout>> output_and_inputs{
+      {"attention", {x, x, x, x}},
+      {"quantized_matmul", {square, numbers, blocks}},
+      {"dequantize", {numbers, blocks}},
+      {"quantize", {blocks, numbers}},
       {"gather_rows", {square, square, indices}},
       {"scatter", {square, dense(DType::i32, {8, 8}), square}},
       {"conv2d", {y, x, w}},

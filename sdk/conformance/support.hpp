@@ -5,6 +5,7 @@
 
 #include <backplane/layout.hpp>
 #include <backplane/op_definition.hpp>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -26,7 +27,8 @@ struct Sample {
   std::string_view name;
   Layout output;
   std::vector<Layout> inputs;
-  bool pools = false;  ///< Its window and stride are 2 by 2. Other attributes have their defaults.
+  /// A pooling's window and stride, or a format. Others have their defaults.
+  std::map<std::string, std::vector<std::int64_t>> attributes;
   bool reduces = false;  ///< It does so along the last axis.
 };
 

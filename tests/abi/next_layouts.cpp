@@ -40,6 +40,13 @@ VALUE(BP_REDUCE_ARGMAX, 5)
 VALUE(BP_COMBINE_MAX, 4)
 VALUE(BP_OPCODE_ERFC, 65)
 
+GROWS(ops::AttentionOptions, 192)
+GROWS(ops::QuantizedMatmulOptions, 176)
+SEALED(BlockSize, 16, 8, numbers, elements)
+VALUE(ops::Causal::from_end, 2)
+VALUE(BlockFormat::q8_0, 5)
+VALUE(BlockFormat::q6_k, 8)
+
 // A host's code holds only references to these.
 GROWS(ops::detail::Definition, 1)
 GROWS(ops::detail::Parameter, 1)

@@ -27,7 +27,8 @@ void print_row(const Definition& op, std::size_t all_dtypes) {
   for (const auto* list : {&op.outputs, &op.inputs, &op.scalars, &op.attributes})
     print_names(*list);
   const bool are_floats = std::ranges::all_of(op.dtypes, backplane::is_floating);
-  std::cout << (op.dtypes.size() == all_dtypes ? "all" : are_floats ? "floats" : "all but bool");
+  const char* floats = op.dtypes.back() == backplane::DType::f64 ? "floats" : "floats but f64";
+  std::cout << (op.dtypes.size() == all_dtypes ? "all" : are_floats ? floats : "all but bool");
   std::cout << " | " << op.doc << " |\n";
 }
 

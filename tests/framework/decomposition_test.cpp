@@ -24,8 +24,15 @@ void expect_normalised(const Stream& stream, const Tensor& out, float weight = 1
     ASSERT_NEAR(values[i], i % 2 == 0 ? weight : -weight, 1e-5) << i;
 }
 
+/// A device with the six primitives, and no other op.
+Device open_six(const std::string& config = "") {
+  Registry registry(Config::parse("op_fallback = 'error'\n" + config));
+  registry.load(test_plugin("six"));
+  return registry.open("six");
+}
+
 TEST(Decomposition, StaysOnTheDeviceAndIsPlannedOnce) {
-  const Device device = Registry(Config::parse("op_fallback = 'error'")).open("cpu");
+  const Device device = open_six();
   const Stream stream = device.stream();
   const Tensor x = alternating(stream, {5, 4});
   const Tensor out = stream.empty({5, 4});
@@ -48,7 +55,7 @@ TEST(Decomposition, StaysOnTheDeviceAndIsPlannedOnce) {
 TEST(Decomposition, WorksInTilesThatFitAQuarterOfTheMemory) {
   constexpr std::uint64_t limit = 4 << 20;
   for (const Dims& shape : {Dims{701, 1000}, Dims{2, 353, 1000}, Dims{7, 3, 31, 1000}}) {
-    const Device device = open({.backend = "cpu", .memory_limit = limit});
+    const Device device = open_six("backend.six.memory_limit = " + std::to_string(limit));
     const Stream stream = device.stream();
     const Tensor x = alternating(stream, shape);
     ops::rms_norm(stream, x, x, {.epsilon = 0});
@@ -68,15 +75,54 @@ TEST(Decomposition, GivesWayToTheCpuWhereAPartOrARowCannotStay) {
   expect_normalised(toy.stream(), x);
   EXPECT_EQ(toy.fallback_count(), 1U);
 
-  const Device small = open({.backend = "cpu", .memory_limit = 8});
+  const Device small = open_six("backend.six.memory_limit = 8");
   const Layout row{DType::f32, {100'000}, {1}};
   EXPECT_THAT(ops::route_of(small, "rms_norm", {}, {row}).reason,
               HasSubstr("no tile of its decomposition fits"));
 }
 
+/// Even one head's scores would not fit in the device's memory.
+TEST(Decomposition, AttendsToAFewQueriesAtATime) {
+  constexpr std::int64_t length = 600;
+  const Stream stream = open_six("backend.six.memory_limit = '1 MiB'").stream();
+  const Tensor same = stream.empty({2, length, 4});
+  ops::fill(stream, same, 1);
+  const Tensor value = stream.empty({1, length, 1});
+  ops::map(stream, {value}, {}, Program(math::position));
+  const Tensor out = stream.empty({2, length - 10, 1});
+  ops::attention(stream, out, same.slice(1, 10, length), same.slice(0, 0, 1), value,
+                 {.causal = ops::Causal::from_end});
+  const std::vector<float> means = stream.download<float>(out);
+  for (std::int64_t i = 0; i < std::ssize(means); ++i)
+    ASSERT_NEAR(means[i], static_cast<double>(i % (length - 10) + 10) / 2, 1e-3) << i;
+}
+
+/// The widened weights would not fit in the device's memory.
+TEST(Decomposition, WidensQuantisedWeightsABandAtATime) {
+  constexpr std::int64_t n = 1100, k = 256;
+  const Stream stream = open_six("backend.six.memory_limit = '1 MiB'").stream();
+  std::vector<std::uint8_t> blocks(n * k / 32 * 34);
+  for (std::int64_t i = 0; i < std::ssize(blocks); ++i) {
+    constexpr std::uint8_t one_in_f16[] = {0, 0x3c};
+    blocks[i] = i % 34 < 2 ? one_in_f16[i % 34] : i / (k / 32 * 34) % 101;
+  }
+  const Tensor weights = stream.empty({n, k / 32 * 34}, DType::u8);
+  stream.upload(weights, blocks);
+  for (const DType dtype : {DType::f32, DType::f16}) {
+    const Tensor x = stream.empty({6, k}, dtype);
+    const Tensor out = stream.empty({6, n}, dtype);
+    const Tensor wide = stream.empty({6, n});
+    ops::fill(stream, x, 1);
+    ops::quantized_matmul(stream, out, x, weights, BlockFormat::q8_0);
+    ops::copy(stream, wide, out);
+    const std::vector<float> sums = stream.download<float>(wide);
+    for (std::int64_t i = 0; i < std::ssize(sums); ++i) ASSERT_EQ(sums[i], i % n % 101 * k) << i;
+  }
+}
+
 TEST(Decomposition, RunsInAGraphAndUnderTheValidator) {
   for (const char* config : {"", "validate = true"}) {
-    const Stream stream = Registry(Config::parse(config)).open("cpu").stream(1);
+    const Stream stream = open_six(config).stream(1);
     const Tensor x = stream.empty({6, 10});
     const Tensor out = stream.empty({6, 10});
     ops::fill(stream, x, 1);

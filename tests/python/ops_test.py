@@ -262,6 +262,66 @@ def _(t):
     t.run(ops.layer_norm, wanted, x, weight=weight, bias=bias, epsilon=0.1, scale=scale)
 
 
+@case("attention")
+def _(t):
+    batch, groups, group = t.shape()[:2], t.randint(1, 2), t.randint(1, 3)
+    batch = [min(size, 3) for size in batch]
+    queries, keys, depth, width = t.randint(1, 24), t.randint(1, 90), t.randint(1, 40), 9
+    query, q = t.input([*batch, groups * group, queries, depth])
+    key, k = t.input([*batch, groups, keys, depth])
+    value, v = t.input([*batch, groups, keys, width])
+    mask, bias = t.optional(t.broadcastable([*batch, groups * group, queries, keys]))
+    causal = t.choice([None, "from_start"])
+    bias = torch.zeros(queries, keys, dtype=torch.float64) + (0 if bias is None else bias)
+    if causal:
+        bias = bias.masked_fill(torch.ones(queries, keys).triu(1).bool(), -math.inf)
+    k, v = (x.repeat_interleave(group, -3) for x in (k, v))
+    wanted = F.scaled_dot_product_attention(q, k, v, bias)
+    # An error in a score changes its weight by as much, relatively.
+    largest = (q.abs() @ k.abs().mT / math.sqrt(depth)).amax(-1, keepdim=True) + 8
+    scale = F.scaled_dot_product_attention(q, k, v.abs(), bias) * largest
+    t.run(ops.attention, wanted, query, key, value, mask=mask, causal=causal, scale=scale)
+
+
+def q8_0(t, rows, length):
+    """Blocks, and the numbers that they stand for. The first code of each block is 127."""
+    shape = [*rows, length // 32]
+    codes = torch.randint(-127, 128, [*shape, 32], generator=t.generator, dtype=torch.int8)
+    codes[..., 0] = 127
+    scales = (2.0 ** torch.randint(-9, -4, [*shape, 1], generator=t.generator)).half()
+    blocks = torch.cat([scales.view(torch.uint8), codes.view(torch.uint8)], -1)
+    return blocks.flatten(-2), (codes * scales.double()).flatten(-2)
+
+
+QUANTIZED = ["f16", "bf16", "f32"]
+
+
+@case("quantized_matmul", QUANTIZED)
+def _(t):
+    rows, length, experts = t.shape()[:2], 32 * t.randint(1, 5), t.choice([[], [3]])
+    x, values = t.input([*rows, length])
+    blocks, w = q8_0(t, [*experts, t.randint(1, 40)], length)
+    chosen = None
+    if experts:
+        chosen, numbers = t.place(torch.randint(0, 3, rows, generator=t.generator), "i32")
+        w = w[numbers.long()]
+    wanted, scale = ((a @ b[..., None])[..., 0] for a, b in ((w, values), (w.abs(), values.abs())))
+    weights = t.place(blocks, "u8")[0]
+    t.run(ops.quantized_matmul, wanted, x, weights, "q8_0", experts=chosen, scale=scale)
+
+
+@case("dequantize", QUANTIZED)
+def _(t):
+    blocks, numbers = q8_0(t, t.shape()[:3], 32 * t.randint(1, 3))
+    t.run(ops.dequantize, numbers, t.place(blocks, "u8")[0], "q8_0")
+
+
+@case("quantize", QUANTIZED)
+def _(t):
+    blocks, numbers = q8_0(t, t.shape()[:3], 32 * t.randint(1, 3))
+    t.run(ops.quantize, blocks, t.place(numbers)[0], "q8_0", dtype="u8")
+
+
 @case("rms_norm")
 def _(t):
     x, values = t.input([*t.shape()[:3], t.randint(1, 50)])

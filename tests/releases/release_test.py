@@ -92,6 +92,8 @@ class ReleaseTest(ProgramTest):
             "Integers.",
             "Mixed",
             "Rms",
+            "Attention.",
+            "Quantized.",
         )
         filters = [word for part in later for word in ("--filter", part)]
         for form, build in FORMS.items():

@@ -19,4 +19,5 @@
 #include <backplane/stream.hpp>
 #include <backplane/tensor.hpp>
 #include <backplane/trace_range.hpp>
+#include <backplane/transformer_ops.hpp>
 #include <backplane/version.hpp>

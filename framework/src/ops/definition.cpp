@@ -11,8 +11,9 @@ namespace {
 
 struct Definitions {
   Definitions() {
-    for (const auto add : {add_data_ops, add_random_ops, add_elementwise_ops, add_reduction_ops,
-                           add_matmul_ops, add_image_ops, add_row_ops, add_primitive_ops})
+    for (const auto add :
+         {add_data_ops, add_random_ops, add_elementwise_ops, add_reduction_ops, add_matmul_ops,
+          add_image_ops, add_row_ops, add_attention_ops, add_quantized_ops, add_primitive_ops})
       add(all);
     for (const OpDefinition& op : all) listed.push_back(&op);
     for (std::size_t i = 0; i < op_table.size(); ++i) by_id[i] = find(op_table[i].name);

@@ -1,6 +1,7 @@
 #include "ops/planner.hpp"
 
 #include <algorithm>
+#include <backplane/primitives/dtypes.hpp>
 #include <bit>
 
 #include "ops/checker.hpp"
@@ -87,10 +88,13 @@ Signature checked_signature(const DeviceState& device, const OpCall& call,
 /// Why the op is kept from the backend; empty if it is not.
 std::string reason_to_withhold(const Signature& op) {
   const std::span<const DType> offered = op.definition->backend_dtypes;
+  const bool takes_any_dtype = op.definition->dtypes.size() == primitives::all_dtypes.size();
   for (std::size_t i = 0; i < op.operands.size(); ++i) {
     const Parameter::Type type = op.parameter(i).type;
-    if (op.operands[i] &&
-        (type == Parameter::Type::tensor || type == Parameter::Type::any_tensor) &&
+    // Beside the op's own dtype, a mask or quantised blocks have theirs.
+    const bool has_ops_dtype =
+        type == Parameter::Type::tensor || (type == Parameter::Type::any_tensor && takes_any_dtype);
+    if (op.operands[i] && has_ops_dtype &&
         std::ranges::find(offered, op.layout(i).dtype) == offered.end())
       return cat("no backend has its own ", op.name(), " for ", op.layout(i).dtype);
   }

@@ -32,10 +32,10 @@ add_dependencies(cuda_tests backplane_cuda cuda_standin_all)
 # These cases compile kernels, at half a second each, so some of them run here, and in one process.
 # `cuda_tests` by itself runs them all.
 set(for_each_dtype Program.*_* Fold.*_* Scan.*_* Sort.*_* Scatter.*_* Integers.* Rows.RmsNorm_*)
-set(sharing_kernels Prepare.* Launch.* Fence.*)
+set(sharing_kernels Prepare.* Launch.* Fence.* Attention.Shapes_f32 Quantized.Q4_K Quantized.An*)
 list(TRANSFORM for_each_dtype REPLACE "_\\*$" _f32 OUTPUT_VARIABLE for_one_dtype)
 list(TRANSFORM for_one_dtype REPLACE "^Integers.*" Integers.*_i64)
-string(JOIN :Cuda left_out ${for_each_dtype} ${sharing_kernels})
+string(JOIN :Cuda left_out ${for_each_dtype} ${sharing_kernels} Attention.* Quantized.*)
 string(JOIN :Cuda together ${for_one_dtype} ${sharing_kernels})
 discover_tests(cuda_tests TEST_FILTER -Cuda${left_out})
 add_test(NAME Conformance.CudaKernels COMMAND cuda_tests --gtest_filter=Cuda${together} --gtest_brief)

@@ -20,6 +20,8 @@ void add_reduction_ops(Family& all);
 void add_matmul_ops(Family& all);
 void add_image_ops(Family& all);
 void add_row_ops(Family& all);
+void add_attention_ops(Family& all);
+void add_quantized_ops(Family& all);
 void add_primitive_ops(Family& all);
 
 using Type = Parameter::Type;

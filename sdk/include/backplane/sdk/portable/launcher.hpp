@@ -21,7 +21,11 @@ enum class Source {
   merge_runs,
   write_sorted,
   scatter,
-  product
+  product,
+  quantized_product,
+  quantized_sum,
+  attention_parts,
+  attention_merge
 };
 
 /// What one launch is given. A source reads word `i` as `W(i)`, and has memory `k` as the byte
