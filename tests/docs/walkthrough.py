@@ -51,6 +51,8 @@ def steps(clone):
     """Each snippet, with the commands that stand for it."""
     shell = sorted(snippets("sh"), key=lambda s: [*FIRST, s.page].index(s.page))
     for snippet in shell:
+        if snippet.note == "needs a model":
+            continue  # tests/ggml/run.sh runs the same scripts.
         # .ci/run has just run that one.
         yield snippet, re.sub(r"^tests/run.sh .*", "", snippet.code, flags=re.MULTILINE)
     for snippet in snippets("cmake"):

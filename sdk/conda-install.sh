@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs packages of conda-forge in FOLDER, unless it has exactly those already.
 #
-# Usage: .ci/conda-install FOLDER PACKAGE...
+# Usage: sdk/conda-install.sh FOLDER PACKAGE...
 set -euo pipefail
 
 folder=${1:?usage: $0 FOLDER PACKAGE...}
