@@ -95,24 +95,26 @@ void multiply_few(const RoundedRow* rows, const BlockMatrix& weights, std::int64
         __attribute__((always_inline)) {
       const std::uint8_t* later = row + base / D::block_runs * D::block_bytes + ahead;
       for (int at = 0; first == 0 && at < D::block_bytes * (D::block_runs == 1 ? 4 : 1); at += 64)
-        __builtin_prefetch(later + at);
+        __builtin_prefetch(later + at, 0, 2);
 #pragma GCC unroll 4
       for (int r = 0; r < Rows; ++r) {
         const RoundedRuns& x = own[r].x[(base >> 2) + first / 4];
         const int word = first % 4 * 4;
         const auto scale = load<Floats>(&x.scales[word]);
-        Sum<D::bits> sum{D::zero_point == 0 ? Ints{} : load<Ints>(&x.offsets[0][word])};
-        sum.add(runs.halves[0], load<Ints>(&x.halves[0][4 * word]));
+        Ints sum = D::zero_point == 0 ? Ints{} : load<Ints>(&x.offsets[0][word]);
+        Ints pairs{};
+        constexpr int steps = D::has_two_scales ? 1 : 2;
+        add_products<D::bits, steps>(sum, pairs, 0, runs.halves[0],
+                                     load<Ints>(&x.halves[0][4 * word]));
+        const auto last_half = load<Ints>(&x.halves[1][4 * word]);
         if constexpr (D::has_two_scales) {
-          Sum<D::bits> last{load<Ints>(&x.offsets[1][word])};
-          last.add(runs.halves[1], load<Ints>(&x.halves[1][4 * word]));
-          totals[r] +=
-              (to_floats(sum.result()) * runs.scale + to_floats(last.result()) * runs.second) *
-              scale;
+          auto last = load<Ints>(&x.offsets[1][word]);
+          add_products<D::bits, steps>(last, pairs, 0, runs.halves[1], last_half);
+          totals[r] += (to_floats(sum) * runs.scale + to_floats(last) * runs.second) * scale;
           continue;
         }
-        sum.add(runs.halves[1], load<Ints>(&x.halves[1][4 * word]));
-        totals[r] += to_floats(sum.result()) * (runs.scale * scale);
+        add_products<D::bits, steps>(sum, pairs, 1, runs.halves[1], last_half);
+        totals[r] += to_floats(sum) * (runs.scale * scale);
         if constexpr (D::has_minimum) totals[r] += runs.second * load<Floats>(&x.offsets[0][word]);
       }
     };
@@ -169,12 +171,13 @@ template <class D, int Rows, int First, int Last>
 HWY_INLINE void multiply_run(Floats (&totals)[Rows][2], const RoundedRow* rows, std::size_t run,
                              const PanelRun& weights) {
   const std::size_t word = run % 4 * 4;
-  Sum<D::bits> sums[Rows][2];
+  Ints sums[Rows][2];
+  Ints pairs[Rows][2] = {};
 #pragma GCC unroll 8
   for (int r = 0; r < Rows; ++r) {
     const std::int32_t offset =
         D::zero_point == 0 ? 0 : rows[r].x[run / 4].offsets[First / 4][word];
-    sums[r][0] = sums[r][1] = {offset - Ints{}};
+    sums[r][0] = sums[r][1] = offset - Ints{};
   }
 #pragma GCC unroll 8
   for (int i = First; i < Last; ++i) {
@@ -182,8 +185,11 @@ HWY_INLINE void multiply_run(Floats (&totals)[Rows][2], const RoundedRow* rows, 
     for (int r = 0; r < Rows; ++r) {
       const std::int8_t* codes = &rows[r].x[run / 4].halves[i / 4][4 * word];
       const Ints x = load<std::int32_t>(codes + i % 4 * 4) - Ints{};
-      sums[r][0].add(weights.codes[i][0], x);
-      sums[r][1].add(weights.codes[i][1], x);
+#pragma GCC unroll 2
+      for (int side = 0; side < 2; ++side) {
+        add_products<D::bits, Last - First>(sums[r][side], pairs[r][side], i - First,
+                                            weights.codes[i][side], x);
+      }
     }
   }
 #pragma GCC unroll 8
@@ -192,7 +198,7 @@ HWY_INLINE void multiply_run(Floats (&totals)[Rows][2], const RoundedRow* rows, 
 #pragma GCC unroll 2
     for (int side = 0; side < 2; ++side) {
       const Floats scale = (First == 0 ? weights.scale : weights.second)[side] * x.scales[word];
-      totals[r][side] += to_floats(sums[r][side].result()) * scale;
+      totals[r][side] += to_floats(sums[r][side]) * scale;
       if constexpr (D::has_minimum)
         totals[r][side] += weights.second[side] * load<float>(&x.offsets[0][word]);
     }

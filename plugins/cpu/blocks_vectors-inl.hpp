@@ -51,7 +51,8 @@ struct Places {
 //   in_all       one lane, in all
 //   shuffled     picks bytes within each lane
 //   with_bit     adds 16 to each code whose byte of `flags` has the bit of `bits`
-//   Sum          adds up products of codes of `Bits` bits with signed bytes, four in each word
+//   add_products adds four products of codes of `Bits` bits with signed bytes to each word of a
+//                sum, which is whole after steps 0 to `Steps` - 1
 
 #if HWY_TARGET == HWY_AVX3
 
@@ -107,16 +108,11 @@ HWY_INLINE Ints with_bit(Ints codes, Ints flags, Ints bits) {
   return as<Ints>(_mm512_mask_add_epi8(low, is_set, low, _mm512_set1_epi8(16)));
 }
 
-template <int Bits>
-struct Sum {
-  /// VNNI is no part of Highway's AVX-512 target, so the compiler would refuse the intrinsic.
-  HWY_INLINE void add(Ints codes, Ints x) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(total) : "v"(codes), "v"(x));
-  }
-  HWY_INLINE Ints result() const { return total; }
-
-  Ints total;
-};
+/// VNNI is no part of Highway's AVX-512 target, so the compiler would refuse the intrinsic.
+template <int Bits, int Steps>
+HWY_INLINE void add_products(Ints& sum, Ints& /*pairs*/, int /*step*/, Ints codes, Ints x) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(x));
+}
 
 #elif HWY_TARGET == HWY_AVX2
 
@@ -161,33 +157,25 @@ HWY_INLINE Ints shuffled(Ints x, Ints places) {
   return as<Ints>(_mm256_shuffle_epi8(as<__m256i>(x), as<__m256i>(places)));
 }
 
-template <int Bits>
-struct Sum {
-  /// Products stay in 16 bits for as long as they cannot overflow.
-  HWY_INLINE void add(Ints codes, Ints x) {
-    auto left = as<__m256i>(codes);
-    auto right = as<__m256i>(x);
-    if constexpr (Bits == 8) {
-      right = _mm256_sign_epi8(right, left);
-      left = _mm256_abs_epi8(left);
-    }
-    const __m256i products = _mm256_maddubs_epi16(left, right);
-    pairs = pending++ == 0 ? products : _mm256_add_epi16(pairs, products);
-    // Keeps the compiler from computing all products first, which would spill them.
-    asm("" : "+x"(pairs));
-    if (pending << Bits < 128) return;
-    total = result();
-    asm("" : "+x"(total));
-    pending = 0;
+/// Products stay in `pairs`, in 16 bits, for as long as they cannot overflow.
+template <int Bits, int Steps>
+HWY_INLINE void add_products(Ints& sum, Ints& pairs, int step, Ints codes, Ints x) {
+  constexpr int together = std::clamp(128 >> Bits, 1, Steps);
+  auto left = as<__m256i>(codes);
+  auto right = as<__m256i>(x);
+  if constexpr (Bits == 8) {
+    right = _mm256_sign_epi8(right, left);
+    left = _mm256_abs_epi8(left);
   }
-  HWY_INLINE Ints result() const {
-    return pending == 0 ? total : total + as<Ints>(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
-  }
-
-  Ints total;
-  __m256i pairs{};
-  int pending = 0;
-};
+  __m256i products = _mm256_maddubs_epi16(left, right);
+  if (step % together != 0) products = _mm256_add_epi16(products, as<__m256i>(pairs));
+  // The empty statements keep the compiler from computing all products first, and spilling them.
+  asm("" : "+x"(products));
+  pairs = as<Ints>(products);
+  if ((step + 1) % together != 0) return;
+  sum += as<Ints>(_mm256_madd_epi16(products, _mm256_set1_epi16(1)));
+  asm("" : "+x"(sum));
+}
 
 #else
 
@@ -221,20 +209,14 @@ HWY_INLINE Ints shuffled(Ints x, Ints places) {
   return as<Ints>(result);
 }
 
-template <int Bits>
-struct Sum {
-  HWY_INLINE void add(Ints codes, Ints x) {
-    using Pairs [[gnu::vector_size(16)]] = std::int16_t;
-    const auto left = as<Pairs>(codes);
-    const auto right = as<Pairs>(x);
-    for (const Pairs products :
-         {(left & 255) * (right << 8 >> 8), (left >> 8 & 255) * (right >> 8)})
-      total += (as<Ints>(products) << 16 >> 16) + (as<Ints>(products) >> 16);
-  }
-  HWY_INLINE Ints result() const { return total; }
-
-  Ints total;
-};
+template <int Bits, int Steps>
+HWY_INLINE void add_products(Ints& sum, Ints& /*pairs*/, int /*step*/, Ints codes, Ints x) {
+  using Pairs [[gnu::vector_size(16)]] = std::int16_t;
+  const auto left = as<Pairs>(codes);
+  const auto right = as<Pairs>(x);
+  for (const Pairs products : {(left & 255) * (right << 8 >> 8), (left >> 8 & 255) * (right >> 8)})
+    sum += (as<Ints>(products) << 16 >> 16) + (as<Ints>(products) >> 16);
+}
 
 #endif
 

@@ -42,23 +42,26 @@ HWY_INLINE void sum_each(D d, float* out, const V (&vectors)[4]) {
 #endif
 }
 
-/// Four of the matrix's rows, from `first` on, with `Rows` of the others.
+/// Row `first` of each quarter of the matrix, with `Rows` of the others. A core reads memory
+/// fastest in several streams, fetched ahead into the second cache, since the first holds few
+/// misses.
 template <class T, int Rows>
 HWY_INLINE void dot_four(const RowPair* rows, const FloatRows& matrix, std::int64_t first) {
   const hn::ScalableTag<float> d;
   const auto lanes = static_cast<std::int64_t>(hn::Lanes(d));
+  const std::int64_t quarter = (matrix.count + 3) / 4;
   const T* from[4];
   hn::Vec<decltype(d)> sums[Rows][4];
   for (int j = 0; j < 4; ++j) {
-    from[j] =
-        static_cast<const T*>(matrix.data) + std::min(first + j, matrix.count - 1) * matrix.stride;
+    from[j] = static_cast<const T*>(matrix.data) +
+              std::min(first + j * quarter, matrix.count - 1) * matrix.stride;
     for (int r = 0; r < Rows; ++r) sums[r][j] = hn::Zero(d);
   }
   std::int64_t i = 0;
   for (; i + lanes <= matrix.length; i += lanes) {
 #pragma GCC unroll 4
     for (int j = 0; j < 4; ++j) {
-      hwy::Prefetch(from[j] + i + 4 * matrix.stride);
+      __builtin_prefetch(from[j] + i + 2048 / sizeof(T), 0, 2);
       const auto numbers = load_widened(d, from[j] + i);
 #pragma GCC unroll 4
       for (int r = 0; r < Rows; ++r)
@@ -67,16 +70,13 @@ HWY_INLINE void dot_four(const RowPair* rows, const FloatRows& matrix, std::int6
   }
 #pragma GCC unroll 4
   for (int r = 0; r < Rows; ++r) {
-    if (i == matrix.length && first + 4 <= matrix.count) {
-      sum_each(d, rows[r].out + first, sums[r]);
-      continue;
-    }
     float four[4];
     sum_each(d, four, sums[r]);
-    for (std::int64_t j = 0; j < 4 && first + j < matrix.count; ++j) {
+#pragma GCC unroll 4
+    for (int j = 0; j < 4; ++j) {
       for (std::int64_t at = i; at < matrix.length; ++at)
         four[j] += rows[r].x[at] * sdk::cast<float>(from[j][at]);
-      rows[r].out[first + j] = four[j];
+      rows[r].out[std::min(first + j * quarter, matrix.count - 1)] = four[j];
     }
   }
 }
@@ -126,7 +126,7 @@ void multiply_strip(const RowPair* rows, std::size_t count, const FloatRows& mat
       for (; i < matrix.length; ++i)
         mix_vectors<T, Rows, 1>(hn::CappedTag<float, 1>(), rows, matrix, i, begin, end);
     } else {
-      for (std::int64_t j = begin; j < end; j += 4) dot_four<T, Rows>(rows, matrix, j);
+      for (std::int64_t j = begin; j < end; ++j) dot_four<T, Rows>(rows, matrix, j);
     }
   }
   if constexpr (Rows > 1) {
@@ -137,13 +137,14 @@ void multiply_strip(const RowPair* rows, std::size_t count, const FloatRows& mat
 /// The matrix is read in strips, which stay in the cache while the rows take turns.
 template <bool Mixes>
 void multiply_rows(std::span<const RowPair> rows, const FloatRows& matrix) {
-  constexpr std::int64_t strip = 16;
+  constexpr std::int64_t strip = Mixes ? 16 : 4;
+  const std::int64_t steps = Mixes ? matrix.count : (matrix.count + 3) / 4;
   const auto multiply = matrix.dtype == DType::f32   ? multiply_strip<float, Mixes>
                         : matrix.dtype == DType::f16 ? multiply_strip<Half, Mixes>
                                                      : multiply_strip<BFloat16, Mixes>;
   for (std::size_t r = 0; Mixes && r < rows.size(); ++r) std::fill_n(rows[r].out, matrix.length, 0);
-  for (std::int64_t j = 0; j < matrix.count; j += strip)
-    multiply(rows.data(), rows.size(), matrix, j, std::min(j + strip, matrix.count));
+  for (std::int64_t j = 0; j < steps; j += strip)
+    multiply(rows.data(), rows.size(), matrix, j, std::min(j + strip, steps));
 }
 
 }  // namespace backplane::cpu::HWY_NAMESPACE
