@@ -31,7 +31,8 @@ function(add_python_test file)
     PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}/support BACKPLANE_BUILD=${PROJECT_BINARY_DIR}
     BACKPLANE_LIBDIR=${CMAKE_INSTALL_LIBDIR} BACKPLANE_SANITIZE=${BACKPLANE_SANITIZE}
     BACKPLANE_CXX=${CMAKE_CXX_COMPILER})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 400 PROCESSORS 2)
+  # They are the longest, so they start first.
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 COST 200)
 endfunction()
 
 add_subdirectory(abi)
