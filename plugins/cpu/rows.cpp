@@ -32,7 +32,7 @@ class RowKernel final : public Kernel {
       labels_ = op.input(1);
       loss_ = along_last_axis(op.output(0));
     }
-    for (std::size_t i = 0; id_ == OpId::layer_norm && i < 2; ++i) {
+    for (std::size_t i = 0; id_ == OpId::layer_norm && i < (is_rms_ ? 1 : 2); ++i) {
       if (const Layout* given = op.optional_input(1 + i)) affine_[i] = along_last_axis(*given);
     }
   }

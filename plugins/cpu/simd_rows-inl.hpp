@@ -61,7 +61,7 @@ HWY_INLINE void dot_four(const RowPair* rows, const FloatRows& matrix, std::int6
   for (; i + lanes <= matrix.length; i += lanes) {
 #pragma GCC unroll 4
     for (int j = 0; j < 4; ++j) {
-      __builtin_prefetch(from[j] + i + 2048 / sizeof(T), 0, 2);
+      __builtin_prefetch(reinterpret_cast<const char*>(from[j] + i) + 2048, 0, 2);
       const auto numbers = load_widened(d, from[j] + i);
 #pragma GCC unroll 4
       for (int r = 0; r < Rows; ++r)

@@ -39,7 +39,7 @@ class Programs : public ::testing::Test {
           return dtype;
       }
     }
-    return {};
+    throw std::logic_error("the error names no dtype");
   }
 
   const Device device = Registry(Config::parse("op_fallback = 'error'")).open("cpu");

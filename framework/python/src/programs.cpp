@@ -85,7 +85,7 @@ void bind_value(nb::module_& module) {
 
 void bind_math(nb::module_& module) {
   for (const auto& [function, arity] : detail::math_functions()) {
-    const auto define = [&, name = function]<class... Operands>(Operands...) {
+    const auto define = [&, name = function]<class... Operands>(const Operands&...) {
       module.def(name.data(), [name](const Operands&... given) { return traced(name, given...); });
     };
     const Operand x;

@@ -54,13 +54,18 @@ struct nanobind::detail::type_caster<backplane::python::Number> {
   NB_TYPE_CASTER(backplane::python::Number, const_name("float"))
 
   bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
-    // NumPy's bool is no subclass of Python's.
-    value.is_bool = PyBool_Check(source.ptr()) ||
-                    (!PyFloat_Check(source.ptr()) && !PyLong_Check(source.ptr()) &&
-                     getattr(getattr(source, "dtype", none()), "kind", none()).equal(str("b")));
+    value.is_bool =
+        PyBool_Check(source.ptr()) ||
+        (!PyFloat_Check(source.ptr()) && !PyLong_Check(source.ptr()) && is_numpys_bool(source));
     return (PyIndex_Check(source.ptr()) != 0 &&
             (take<std::int64_t>(source) || take<std::uint64_t>(source))) ||
            take<double>(source);
+  }
+
+  /// It is no subclass of Python's.
+  static bool is_numpys_bool(handle source) noexcept {
+    const object kind = getattr(getattr(source, "dtype", none()), "kind", none());
+    return PyUnicode_Check(kind.ptr()) && PyUnicode_CompareWithASCIIString(kind.ptr(), "b") == 0;
   }
 
   template <class T>

@@ -20,7 +20,7 @@ struct Operands {
 
   /// `fused(first, count)` does a share.
   template <class Ours, class Fused>
-  Sides sides(Ours ours, Fused fused) const {
+  Sides sides(const Ours& ours, Fused fused) const {
     const auto theirs = [fused, each = count / shares, team = shares] {
 #pragma omp parallel for num_threads(team) if (team > 1)
       for (int share = 0; share < team; ++share) fused(share * each, each);

@@ -158,7 +158,8 @@ class HostReduce final : public Kernel {
         const bool searches = call_.gives_position() && beats(value, *total);
         merge(*total, value, element + (searches ? std::find_if(values, last, is_it) - values : 0));
         values += count;
-        if ((element += count) < length_) continue;
+        element += count;
+        if (element < length_) continue;
         element = 0;
         ++total;
       }

@@ -17,7 +17,7 @@ class Interpreter {
     const std::size_t slots = schedule.slot_count;
     if (const std::size_t bytes = slots * (slot_bytes_ + sizeof(void*));
         bytes > sizeof(on_stack_)) {
-      on_heap_.reset(new Tile[bytes / sizeof(Tile) + 1]);
+      on_heap_ = std::make_unique_for_overwrite<Tile[]>(bytes / sizeof(Tile) + 1);
       tiles_ = on_heap_[0].bytes;
     }
     values_ = reinterpret_cast<void**>(tiles_ + slots * slot_bytes_);

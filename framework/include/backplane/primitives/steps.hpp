@@ -67,11 +67,11 @@ T negated(T x) {
 }
 template <class T>
 T smaller(T a, T b) {
-  return (a < b) | (a != a) ? a : b;  // NOLINT(misc-redundant-expression): true of NaN.
+  return ((a < b) | (a != a)) ? a : b;  // NOLINT(misc-redundant-expression): true of NaN.
 }
 template <class T>
 T larger(T a, T b) {
-  return (a > b) | (a != a) ? a : b;  // NOLINT(misc-redundant-expression): true of NaN.
+  return ((a > b) | (a != a)) ? a : b;  // NOLINT(misc-redundant-expression): true of NaN.
 }
 
 /// Calls `visit` with a value of an i32, u32, i64, u64, f32 or f64.

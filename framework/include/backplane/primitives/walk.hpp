@@ -106,7 +106,8 @@ class Span {
     std::copy_n(index_.begin(), outer, index.begin());
     for (std::int64_t done = 0, length = std::min(total, run - index_[inner_]);;) {
       visit(at, done, length);
-      if ((done += length) == total) return;
+      done += length;
+      if (done == total) return;
       length = std::min(total - done, run);
       next += between_runs;
       if (--runs_left == 0) {

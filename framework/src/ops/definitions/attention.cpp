@@ -99,8 +99,8 @@ void decompose_attention(Decomposition& tile) {
     tile.map({scores},
              {scores, tile.scalar(0), tile.has(mask) ? PartInput(part(mask)) : 0, last_seen},
              [&](const Value& product, const Value& scale, const Value& given, const Value& last) {
-               const Value score = has_flags ? math::where(given, product * scale, hidden)
-                                             : product * scale + given;
+               Value score = has_flags ? math::where(given, product * scale, hidden)
+                                       : product * scale + given;
                if (causal == ops::Causal::none) return score;
                return math::where(math::index(-1) <= math::index(-2) + last, score, hidden);
              });

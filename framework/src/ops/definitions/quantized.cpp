@@ -81,9 +81,8 @@ void check_quantize(Checker& call) {
 
 /// The element of `table` at the program's own place on the leading axes.
 Value load_in_row(const Value& table, std::size_t leading_axes, const Value& offset) {
-  std::vector<Value> place;
-  for (std::size_t i = 0; i < leading_axes; ++i) place.push_back(math::index(static_cast<int>(i)));
-  place.push_back(offset);
+  std::vector<Value> place(leading_axes + 1, offset);
+  for (std::size_t i = 0; i < leading_axes; ++i) place[i] = math::index(static_cast<int>(i));
   return math::load(table, place);
 }
 
