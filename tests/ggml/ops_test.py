@@ -5,7 +5,7 @@ import re
 from llama import WHOLE, WORK, LlamaTest
 
 # Each op that the backend takes, without the cases that take seconds.
-SMALL = r"^(?!.*(\d{4}|hsk=(?!64,|80,)|kv=512|nb=(32|75)|n=(129|512),|m=512,))"
+SMALL = r"^(?!.*([=,[]\d{4}|hsk=(?!64,|80,)|kv=512|nb=(32|75)|n=(129|512),|m=512,))"
 
 
 class OpsTest(LlamaTest):

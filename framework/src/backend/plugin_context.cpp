@@ -212,6 +212,9 @@ Address PluginContext::memory_import(void* native, std::uint64_t bytes) {
 
 void PluginContext::launch_in_float_mode(Kernel& kernel, bp_queue queue,
                                          const bp_launch& arguments) {
+  // The library has kernels of its own for a CPU plugin that lacks the primitives.
+  if (typeid(kernel) != typeid(PluginKernel)) [[unlikely]]
+    return kernel.launch(queue, arguments);
   static_cast<PluginKernel&>(kernel).launch_in_float_mode(queue, arguments);
 }
 
