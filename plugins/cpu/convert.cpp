@@ -50,6 +50,33 @@ void transpose_square(std::byte* dst, std::int64_t dst_stride, const std::byte* 
   }
 }
 
+/// The same for four bytes, by squares of 4 by 4 that any processor's vectors hold.
+void transpose_words(std::byte* dst, std::int64_t dst_stride, const std::byte* src,
+                     std::int64_t src_stride, std::int64_t skipped) {
+  if (skipped > 0)
+    return transpose_square<std::uint32_t>(dst, dst_stride, src, src_stride, skipped);
+  using Four [[gnu::vector_size(16)]] = std::uint32_t;
+  std::array<Four[square / 4], square> from;
+  for (std::int64_t i = 0; i < square; ++i)
+    std::memcpy(&from[i], src + i * src_stride * 4, sizeof(from[i]));
+  for (std::int64_t row = 0; row < square; row += 4) {
+    for (std::int64_t column = 0; column < square; column += 4) {
+      Four part[4];
+      for (int i = 0; i < 4; ++i) part[i] = from[column + i][row / 4];
+      // Two rounds of interleaving transpose it.
+      for (int round = 0; round < 2; ++round) {
+        const Four mixed[] = {__builtin_shufflevector(part[0], part[2], 0, 4, 1, 5),
+                              __builtin_shufflevector(part[0], part[2], 2, 6, 3, 7),
+                              __builtin_shufflevector(part[1], part[3], 0, 4, 1, 5),
+                              __builtin_shufflevector(part[1], part[3], 2, 6, 3, 7)};
+        for (int i = 0; i < 4; ++i) part[i] = mixed[i];
+      }
+      for (int i = 0; i < 4; ++i)
+        std::memcpy(dst + ((row + i) * dst_stride + column) * 4, &part[i], sizeof(Four));
+    }
+  }
+}
+
 /// `layout`, without the axes along which `like` repeats.
 Layout distinct_part(Layout layout, const Layout& like) {
   for (std::size_t i = 0; i < layout.rank(); ++i) {
@@ -71,7 +98,13 @@ Copier::Copier(const Layout& dst, const Layout& src)
       convert_(converter(dst.dtype, src.dtype)),
       dst_size_(static_cast<std::int64_t>(size_of(dst.dtype))),
       src_size_(static_cast<std::int64_t>(size_of(src.dtype))) {
-  if (loop_.rank < 2 || dst.dtype != src.dtype || dst_size_ < 2) return;
+  if (loop_.rank < 2) return;
+  // A very short run, such as a 3 by 3 window, costs more to find than to copy. So the axis outside
+  // it goes inside, where all of both stays in the cache.
+  auto& outer = loop_.axes[loop_.rank - 2];
+  if (loop_.inner().size < square && outer.size >= 2 * square && outer.size <= tile_length)
+    std::swap(outer, loop_.axes[loop_.rank - 1]);
+  if (dst.dtype != src.dtype || dst_size_ < 2) return;
   const auto& rows = loop_.axes[loop_.rank - 2];
   const auto& inner = loop_.inner();
   transposes_ = rows.strides[1] == 1 && inner.strides[0] == 1 && inner.strides[1] > 1 &&
@@ -87,7 +120,7 @@ void Copier::transpose_bands(void* dst, const void* src, std::int64_t begin,
   const auto& inner = loop_.inner();
   const std::int64_t bands = (rows.size + square - 1) / square;
   const auto move = dst_size_ == 2   ? transpose_square<std::uint16_t>
-                    : dst_size_ == 4 ? transpose_square<std::uint32_t>
+                    : dst_size_ == 4 ? transpose_words
                                      : transpose_square<std::uint64_t>;
   const std::int64_t src_step = inner.strides[1] * src_size_;
   const bool is_far = rows.size * inner.size * src_size_ > 1 << 20;
