@@ -52,7 +52,7 @@ def steps(clone):
     shell = sorted(snippets("sh"), key=lambda s: [*FIRST, s.page].index(s.page))
     for snippet in shell:
         if snippet.note == "needs a model":
-            continue  # tests/ggml/run.sh runs the same scripts.
+            continue  # The hosts' own tests run the same set-up.
         # .ci/run has just run that one.
         yield snippet, re.sub(r"^tests/run.sh .*", "", snippet.code, flags=re.MULTILINE)
     for snippet in snippets("cmake"):
