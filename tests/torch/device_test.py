@@ -122,6 +122,19 @@ def test_an_index_out_of_range_is_an_error():
     assert x[far - 1].tolist() == [[0, 0], [0, 0]]
 
 
+def test_wrong_options_are_refused():
+    x = torch.ones(2, 2, device=DEVICE)
+    with pytest.raises(RuntimeError, match="none or tanh"):
+        nn.functional.gelu(x, approximate="cubic")
+    with pytest.raises(RuntimeError, match="has 2 axes"):
+        torch.ops.aten.max_unpool2d(x, x.long(), [4, 4])
+
+
+def test_a_bound_keeps_its_value_and_its_kind(no_fallback):
+    clamped = torch.arange(5, device=DEVICE).clamp(1, 3)
+    assert (clamped.dtype, clamped.tolist()) == (torch.long, [1, 1, 2, 3, 3])
+
+
 def test_a_fallback_warns_once_and_is_counted(python):
     script = """
         import torch, torch_backplane

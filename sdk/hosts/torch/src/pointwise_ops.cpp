@@ -107,15 +107,21 @@ Value inverse_erf(const Value& y) {
 constexpr double root_half = std::numbers::sqrt2 / 2;
 constexpr double tanh_linear = 1.5957691216057308, tanh_cubic = 0.07135481627260025;
 
+bool uses_tanh(const Terms& x, std::size_t i) {
+  TORCH_CHECK(x.is(i, "tanh") || x.is(i, "none"),
+              "approximate argument must be either none or tanh.");
+  return x.is(i, "tanh");
+}
+
 /// What GELU multiplies its input by.
-Value gelu_gate(const Value& x, bool uses_tanh) {
-  if (uses_tanh) return math::sigmoid(x * (tanh_linear + tanh_cubic * x * x));
+Value gelu_gate(const Value& x, bool with_tanh) {
+  if (with_tanh) return math::sigmoid(x * (tanh_linear + tanh_cubic * x * x));
   return math::erfc(x * -root_half) / 2;
 }
 
-Value gelu_slope(const Value& x, bool uses_tanh) {
-  const Value gate = gelu_gate(x, uses_tanh);
-  if (uses_tanh) return gate + x * gate * (1 - gate) * (tanh_linear + 3 * tanh_cubic * x * x);
+Value gelu_slope(const Value& x, bool with_tanh) {
+  const Value gate = gelu_gate(x, with_tanh);
+  if (with_tanh) return gate + x * gate * (1 - gate) * (tanh_linear + 3 * tanh_cubic * x * x);
   return gate + x * math::exp(x * x * -0.5) * (root_half * std::numbers::inv_sqrtpi);
 }
 
@@ -278,8 +284,8 @@ void define_activations() {
   OP(leaky_relu_backward, where(x[1] > 0, x[0], x[0] * x[2]));
   OP(sigmoid_backward, x[0] * (1 - x[1]) * x[1]);
   OP(tanh_backward, x[0] * (1 - x[1] * x[1]));
-  OP(gelu, x[0] * gelu_gate(x[0], x.is(1, "tanh")));
-  OP(gelu_backward, x[0] * gelu_slope(x[1], x.is(2, "tanh")));
+  OP(gelu, x[0] * gelu_gate(x[0], uses_tanh(x, 1)));
+  OP(gelu_backward, x[0] * gelu_slope(x[1], uses_tanh(x, 2)));
   OP(silu, x[0] * math::sigmoid(x[0]));
   OP(silu_backward, x[0] * math::sigmoid(x[1]) * (1 + x[1] * (1 - math::sigmoid(x[1]))));
   OP(elu, x[2] * where(x[0] > 0, x[0], x[1] * math::expm1(x[0] * x[3])));

@@ -146,6 +146,9 @@ def adaptive_max_pool(axes: int, x: Tensor, size: Sizes) -> tuple[Tensor, Tensor
 
 
 def unpool(axes: int, x: Tensor, indices: Tensor, size: Sizes, *rest: Any) -> Tensor:
+    torch._check(
+        x.dim() - axes in (1, 2), lambda: f"max_unpool{axes}d: the input has {x.dim()} axes"
+    )
     torch._check(x.shape == indices.shape, lambda: "max_unpool: the indices need the input's shape")
     out = x.new_zeros(*x.shape[:-axes], *size)
     out.flatten(-axes).scatter_(-1, indices.flatten(-axes), x.flatten(-axes))
