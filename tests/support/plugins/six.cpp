@@ -82,15 +82,18 @@ class Matmul final : public Kernel {
 
 class SixContext final : public sdk::Context {
  public:
+  static constexpr std::uint64_t memory = std::uint64_t{4} << 30;
+
   static std::vector<DeviceInfo> devices(const sdk::Settings& /*settings*/) {
-    return {{.name = "Six primitives", .memory_total = std::uint64_t{4} << 30, .simulated = true}};
+    return {{.name = "Six primitives", .memory_total = memory, .simulated = true}};
   }
   SixContext(int /*index*/, const sdk::Settings& /*settings*/) {}
 
   void* allocate(std::uint64_t bytes) override {
+    if (bytes > memory) return nullptr;
     return std::aligned_alloc(256, (bytes + 255) / 256 * 256);
   }
-  void deallocate(void* memory) noexcept override { std::free(memory); }
+  void deallocate(void* block) noexcept override { std::free(block); }
   void copy(bp_queue /*queue*/, CopyDirection /*direction*/, Address dst, Address src,
             std::uint64_t bytes) override {
     std::memcpy(sdk::pointer(dst), sdk::pointer(src), bytes);
