@@ -41,8 +41,9 @@ void note_fallback(const std::string& op) {
   const auto [entry, is_first] = counts().calls.try_emplace(op);
   ++entry->second;
   lock.unlock();
-  if (is_first && policy.find("allow") == std::string::npos)
+  if (is_first && policy.find("allow") == std::string::npos) {
     TORCH_WARN(op, " has no kernel on backplane, and runs on the CPU");
+  }
 }
 
 void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {

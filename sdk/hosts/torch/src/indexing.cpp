@@ -26,8 +26,8 @@ void gather_along(const Tensor& out, const Tensor& x, std::int64_t axis, const T
   const Tensor table = with_an_axis(x);
   axis = at::maybe_wrap_dim(axis, table.dim());
   const bp::Program pick([&](const Value& from, const Value& chosen) {
-    std::vector<Value> place;
-    for (int i = 0; i < table.dim(); ++i) place.push_back(i == axis ? chosen : math::index(i));
+    std::vector<Value> place(table.dim());
+    for (int i = 0; i < table.dim(); ++i) place[i] = i == axis ? chosen : math::index(i);
     return math::load(from, place);
   });
   map({with_an_axis(out)}, {table, indices}, pick);
@@ -180,7 +180,8 @@ void scatter_along(const Tensor& into, std::int64_t axis, const Tensor& given, c
 }
 
 const Tensor& starting_as(const Outputs& out, const Tensor& x) {
-  return out[0].is_same(x) ? x : out[0].copy_(x);
+  if (!out[0].is_same(x)) out[0].copy_(x);
+  return out[0];
 }
 
 Combine combine_named(std::string_view name) {
@@ -271,9 +272,9 @@ Tensor flip(const Tensor& x, at::IntArrayRef axes) {
   const auto is_flipped = at::dim_list_to_bitset(axes, x.dim());
   const Tensor out = at::empty_like(x);
   map({out}, {x}, bp::Program([&](const Value& table) {
-        std::vector<Value> place;
+        std::vector<Value> place(x.dim());
         for (int i = 0; i < x.dim(); ++i)
-          place.push_back(is_flipped[i] ? math::size(i) - 1 - math::index(i) : math::index(i));
+          place[i] = is_flipped[i] ? math::size(i) - 1 - math::index(i) : math::index(i);
         return math::load(table, place);
       }));
   return out;

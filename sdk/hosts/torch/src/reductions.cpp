@@ -133,7 +133,7 @@ void vector_norm(const Outputs& out, const Tensor& given, double order, at::IntA
       traced([](const Value& total, const Value& p) { return math::pow(total, p); }));
 }
 
-void norm(const Outputs& out, const Tensor& x, std::optional<at::Scalar> order,
+void norm(const Outputs& out, const Tensor& x, const std::optional<at::Scalar>& order,
           at::IntArrayRef axes) {
   vector_norm(out, x, order.value_or(2).toDouble(), axes);
 }

@@ -52,7 +52,7 @@ const Tensor& resize(const Tensor& self, at::IntArrayRef sizes,
   if (self.sizes() != sizes) lay_out(self, sizes, c10::contiguous_strides(sizes));
   TORCH_CHECK(format != at::MemoryFormat::Preserve, "Unsupported memory format Preserve");
   if (format) self.unsafeGetTensorImpl()->empty_tensor_restride(*format);
-  return self;
+  return self;  // NOLINT(bugprone-return-const-ref-from-parameter): the op's own signature
 }
 
 Tensor& set_storage(Tensor& self, at::Storage storage, std::int64_t offset, at::IntArrayRef sizes,
