@@ -108,7 +108,12 @@ add_dependencies(backplane_tests test_plugins)
 # The conformance cases of a backend share a process, since starting one costs more than most cases.
 discover_tests(backplane_tests TEST_FILTER -On*)
 foreach(backend Cpu Minimal Toy OneQueue)
-  add_test(NAME Conformance.${backend} COMMAND backplane_tests --gtest_filter=On${backend}* --gtest_brief)
+  set(filter On${backend}*)
+  # The others leave these long cases to the CPU's kernels, which a sanitizer need see only once.
+  if(BACKPLANE_SANITIZE AND NOT backend STREQUAL Cpu)
+    string(APPEND filter "-*Program.*_*:*Fold.*_*:*Scan.*_*:*Sort.*_*:*Scatter.*_*:*Attention.*:*Quantized.Q*")
+  endif()
+  add_test(NAME Conformance.${backend} COMMAND backplane_tests --gtest_filter=${filter} --gtest_brief)
   set_tests_properties(Conformance.${backend} PROPERTIES
     TIMEOUT 400 COST 100 FAIL_REGULAR_EXPRESSION " 0 tests from")
 endforeach()
