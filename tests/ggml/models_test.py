@@ -36,14 +36,11 @@ class ModelsTest(LlamaTest):
             is_exact = weights == "F16" and "-ctk" not in arguments
             self.assertLess(abs(found), BOUNDS["F16" if is_exact else "quantised"])
 
-    def check_families(self, device, families, **sizes):
-        # With batches of one token, the steps are recorded and replayed.
-        for family, flash, batch in itertools.product(families, ("on", "off"), (1, 64)):
-            for weights in ("F16", "Q4_K_M"):
-                self.check(device, family, weights, "-fa", flash, "-ub", batch, **sizes)
-
     def test_each_family_on_the_cpu(self):
-        self.check_families("cpu", FAMILIES)
+        # With batches of one token, the steps are recorded and replayed.
+        for family, flash, batch in itertools.product(FAMILIES, ("on", "off"), (1, 64)):
+            for weights in ("F16", "Q4_K_M"):
+                self.check("cpu", family, weights, "-fa", flash, "-ub", batch)
 
     def test_each_format_of_weights(self):
         for weights in ("BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q5_K_M"):
@@ -65,9 +62,11 @@ class ModelsTest(LlamaTest):
     def check_compiling_device(self, device):
         if not (BUILD / f"lib/backplane/libbackplane_{device}.so").exists():
             self.skipTest(f"this build has no {device} plugin")
-        if WHOLE:
-            return self.check_families(device, FAMILIES)
         self.check(device, "qwen3moe", "Q4_K_M", "-fa", "on", "-ub", 8)
+        # Each run compiles its kernels, which takes most of its time.
+        for family in FAMILIES if WHOLE else ():
+            self.check(device, family, "F16", "-fa", "on", "-ub", 4)
+            self.check(device, family, "Q4_K_M", "-fa", "off", "-ub", 64)
 
     def test_on_opencl(self):
         self.check_compiling_device("opencl")
