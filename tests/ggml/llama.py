@@ -27,6 +27,7 @@ class LlamaTest(ProgramTest):
         return {"GGML_BACKEND_PATH": BACKEND, "BACKPLANE_CONFIG": config, **more}
 
     def llama(self, program, *arguments, **options):
+        options["LD_PRELOAD"] = WORK / "flush_log.so"
         return self.run_program(WORK / f"llama/bin/llama-{program}", *arguments, **options)
 
     def generate(self, model, *arguments, device="BP0", **options):

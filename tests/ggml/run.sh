@@ -25,5 +25,6 @@ sdk/hosts/ggml/setup.sh -DBUILD_TESTING=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
   c++ -std=c++17 -O1 -w "$work/source/tests/test-backend-ops.cpp" -o "$work/test-backend-ops" \
     -I"$work/llama/include" -L"$work/llama/lib" -Wl,-rpath,"$work/llama/lib" \
     -Wl,--allow-shlib-undefined -lggml -lggml-base -lggml-cpu
+c++ -shared -fPIC tests/ggml/flush_log.cpp -o "$work/flush_log.so"
 PYTHONPATH=$PWD/tests/support:$work/source/gguf-py \
   "$work/venv/bin/python" -B -m unittest discover -v -s tests/ggml -p '*_test.py' "$@"
