@@ -9,6 +9,8 @@ bool is_cache_format(Node tensor) {
   return format_of(tensor) == BlockFormat::q8_0 || format_of(tensor) == BlockFormat::q4_0;
 }
 
+/// Only f32 is rounded to blocks. Narrower floats often fall halfway between two codes, where
+/// ggml's own builds disagree with each other.
 bool takes_copy(Node node) {
   const Node x = node->src[0];
   if (has_blocks(x) == has_blocks(node)) return !has_blocks(x) || x->type == node->type;
