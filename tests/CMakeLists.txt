@@ -52,13 +52,11 @@ if(NOT BACKPLANE_NO_OPENCL_REASON)
 endif()
 # A sanitized library is no product to install or to pack.
 if(NOT BACKPLANE_SANITIZE)
-  add_executable(op_table docs/op_table.cpp)
-  target_link_libraries(op_table PRIVATE Backplane::backplane)
-  backplane_compile_quickly(op_table)
   add_python_test(docs/manual_test.py)
   set(cuda_includes "$<$<TARGET_EXISTS:backplane_cuda_headers>:$<TARGET_PROPERTY:backplane_cuda_headers,INTERFACE_INCLUDE_DIRECTORIES>>")
   set_property(TEST manual_test APPEND PROPERTY ENVIRONMENT "CUDA_INCLUDES=$<JOIN:${cuda_includes},:>")
   add_python_test(sdk/install_test.py)
+  add_python_test(sdk/kernels_test.py)
   add_python_test(sdk/new_test.py)
   add_python_test(sdk/package_test.py)
   if(NOT BACKPLANE_NO_CUDA_REASON)
@@ -96,6 +94,7 @@ add_test_program(backplane_tests
   plugins/cpu/cpu_test.cpp
   plugins/cpu/edge_test.cpp
   plugins/cpu/sharing_test.cpp
+  framework/c_host_test.cpp
   sdk/conformance_test.cpp
   sdk/op_test.cpp
   sdk/primitives_test.cpp

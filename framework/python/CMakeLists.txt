@@ -10,6 +10,7 @@ nanobind_add_module(_core STABLE_ABI NB_DOMAIN backplane NB_SUPPRESS_WARNINGS
   src/device.cpp
   src/dlpack.cpp
   src/graph.cpp
+  src/indexing.cpp
   src/interpreter.cpp
   src/module.cpp
   src/ops.cpp
@@ -37,3 +38,11 @@ nanobind_add_stub(backplane_stubs MODULE backplane._core RECURSIVE
   OUTPUT ${package}/_core/__init__.pyi ${package}/_core/math.pyi ${package}/_core/ops.pyi
   PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR} DEPENDS _core)
 install(DIRECTORY ${package}/_core DESTINATION .)
+
+# So are the standard ops, as Python functions.
+add_custom_command(OUTPUT ${package}/_standard_ops.py
+  COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR}
+    ${Python_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/write_ops.py ${package}/_standard_ops.py
+  DEPENDS _core write_ops.py VERBATIM)
+add_custom_target(backplane_python_ops ALL DEPENDS ${package}/_standard_ops.py)
+install(FILES ${package}/_standard_ops.py DESTINATION .)

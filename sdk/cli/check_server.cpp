@@ -4,9 +4,11 @@
 #include <backplane/registry.hpp>
 #include <conformance.hpp>
 #include <iostream>
+#include <received.hpp>
 #include <support.hpp>
 
 #include "child.hpp"
+#include "commands.hpp"
 
 namespace backplane::cli {
 namespace {
@@ -54,7 +56,7 @@ Message select(const Message& request) {
   const std::string& selector = request.at(1);
   const std::string& profile = request.at(2);
   Registry registry(request.size() > 3 ? Config::load(request[3]) : Config::load());
-  const bool is_file = selector.ends_with(".so") || selector.find('/') != std::string::npos;
+  const bool is_file = names_a_file(selector);
   const std::string name = is_file ? registry.load(selector) : selector;
   // Under any other name of this form, a host that finds the file in a folder refuses it.
   const std::string file = std::filesystem::path(selector).filename();
@@ -130,7 +132,7 @@ class Session {
                                 (lacks_cpu                ? "plugins.deny = ['cpu']\n"
                                  : op_fallback == "allow" ? target_.cpu_config
                                                           : "")));
-    made.add(table_);
+    made.add(conformance::watched(table_));
     return made;
   }
 

@@ -12,6 +12,11 @@ struct Arguments {
   bool json = false;
 };
 
+/// Whether a command's selector is the path of a plugin.
+inline bool names_a_file(const std::string& selector) {
+  return selector.ends_with(".so") || selector.find('/') != std::string::npos;
+}
+
 int devices(const Registry& registry, const Arguments& arguments);
 int explain(const Registry& registry, const Arguments& arguments);
 

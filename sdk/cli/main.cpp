@@ -8,6 +8,7 @@
 #include "child.hpp"
 #include "commands.hpp"
 #include "new.hpp"
+#include "ops_command.hpp"
 
 namespace bp = backplane;
 
@@ -31,6 +32,8 @@ int run(int argc, char** argv) {
   CLI::App* bench =
       app.add_subcommand("bench", "Measure latency, bandwidth, matmul and convolution");
   bench->add_option("selector", arguments.selector, "Such as cuda:1, gpu or cuda,cpu");
+  CLI::App* ops = app.add_subcommand("ops", "List the standard ops, and how a device runs each");
+  ops->add_option("selector", arguments.selector, "A selector, or a plugin file");
   bp::cli::CheckOptions checking;
   check->add_option("selector", arguments.selector, "A selector, or a plugin file")->required();
   check
@@ -43,7 +46,7 @@ int run(int argc, char** argv) {
   check->add_option("--timeout", checking.timeout, "The time limit of each case")
       ->type_name("SECONDS")
       ->capture_default_str();
-  for (CLI::App* command : {devices, explain, check, bench}) {
+  for (CLI::App* command : {devices, explain, ops, check, bench}) {
     command->add_option("--config", config, "A config file")->type_name("FILE");
     command->add_option("--profile", arguments.profile, "A profile of the config")
         ->type_name("NAME");
@@ -56,19 +59,26 @@ int run(int argc, char** argv) {
   create->add_option("--lang", language, "C++, or plain C99")
       ->check(CLI::IsMember({"cpp", "c"}))
       ->capture_default_str();
+  bool has_compiler = false;
+  create->add_flag("--kernels", has_compiler, "For a device with a kernel compiler; in C++");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
 
-  if (create->parsed()) return bp::cli::new_project(name, language);
+  if (create->parsed()) {
+    if (has_compiler && language != "cpp")
+      throw bp::Error(bp::ErrorCode::invalid_config, "--kernels needs --lang cpp, as the SDK does");
+    return bp::cli::new_project(name, has_compiler ? "kernels" : language);
+  }
   const bool has_config = app.get_subcommands().front()->count("--config") > 0;
   if (check->parsed()) {
     if (has_config) checking.config = config;
     return bp::cli::check(arguments, checking);
   }
-  const bp::Registry registry(has_config ? bp::Config::load(config) : bp::Config::load());
+  bp::Registry registry(has_config ? bp::Config::load(config) : bp::Config::load());
+  if (ops->parsed()) return bp::cli::list_ops(registry, arguments);
   if (bench->parsed()) return bp::cli::bench(registry, arguments);
   return devices->parsed() ? bp::cli::devices(registry, arguments)
                            : bp::cli::explain(registry, arguments);

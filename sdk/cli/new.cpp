@@ -42,7 +42,7 @@ std::string shell_word(const std::string& text) {
 
 }  // namespace
 
-int new_project(const std::string& name, const std::string& language) {
+int new_project(const std::string& name, const std::string& kind) {
   check_name(name);
   const fs::path folder = name;
   if (fs::exists(fs::symlink_status(folder)) &&
@@ -53,7 +53,7 @@ int new_project(const std::string& name, const std::string& language) {
   fs::create_directory(folder);
   for (const auto& [path, text] : template_files) {
     const fs::path source = path;
-    if (source.has_parent_path() && source.parent_path() != language) continue;
+    if (source.has_parent_path() && source.parent_path() != kind) continue;
     const fs::path file = folder / renamed(source.filename().native(), name);
     if (!(std::ofstream(file) << renamed(text, name) << std::flush))
       throw Error(ErrorCode::failed, "cannot write ./" + file.native());

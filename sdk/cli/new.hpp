@@ -4,7 +4,8 @@
 
 namespace backplane::cli {
 
-/// Writes a plugin project to ./NAME, and returns the exit status. `language` is "cpp" or "c".
-int new_project(const std::string& name, const std::string& language);
+/// Writes a plugin project to ./NAME, and returns the exit status. `kind` is a folder of
+/// sdk/template.
+int new_project(const std::string& name, const std::string& kind);
 
 }  // namespace backplane::cli

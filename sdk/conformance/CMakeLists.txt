@@ -1,6 +1,8 @@
 # These cases compute little themselves, so they are compiled quickly, as one file.
 add_library(backplane_conformance_abi OBJECT
   offer.cpp
+  received.cpp
+  single_op_cases.cpp
   port.cpp
   support.cpp
   abi_device_cases.cpp

@@ -162,6 +162,8 @@ void attention_extremes(Bench& bench) {
 }  // namespace
 
 void add_attention_cases(std::vector<Case>& list) {
+  add_case(list, "Op.attention",
+           [](Bench& bench) { check_attention(bench, {.queries = 3, .keys = 5, .groups = 4}); });
   add_case(list, "Attention.Shapes", float_dtypes, attention_shapes);
   add_case(list, "Attention.Masks", attention_masks);
   add_case(list, "Attention.LayoutsAndCaches", attention_layouts_and_caches);

@@ -42,6 +42,7 @@ void add_abi_queue_cases(std::vector<Case>& list);
 void add_abi_op_cases(std::vector<Case>& list);
 void add_memory_cases(std::vector<Case>& list);
 void add_stream_cases(std::vector<Case>& list);
+void add_single_op_cases(std::vector<Case>& list);
 void add_data_cases(std::vector<Case>& list);
 void add_elementwise_cases(std::vector<Case>& list);
 void add_reduction_cases(std::vector<Case>& list);

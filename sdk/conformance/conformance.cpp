@@ -105,6 +105,7 @@ const std::vector<Case>& cases() {
     add_abi_op_cases(list);
     add_memory_cases(list);
     add_stream_cases(list);
+    add_single_op_cases(list);
     add_data_cases(list);
     add_elementwise_cases(list);
     add_reduction_cases(list);

@@ -7,6 +7,8 @@
 #include <cstring>
 #include <mutex>
 
+#include "received.hpp"
+
 namespace backplane::conformance {
 namespace {
 
@@ -123,7 +125,9 @@ std::vector<Forms> form_mixtures() {
   return result;
 }
 
-Bench::Bench(Device opened) : device(std::move(opened)), stream(device.stream()) {}
+Bench::Bench(Device opened) : device(std::move(opened)), stream(device.stream()) {
+  forget_received();
+}
 
 Array Bench::random(DType dtype, const Dims& shape, double low, double high) {
   Array out(dtype, shape);
@@ -149,7 +153,10 @@ Tensor Bench::output(DType dtype, const Dims& shape, Form form) {
 }
 
 Tensor Bench::place(const Array& x, Form form, Role role) {
-  if (std::exchange(checked_, false)) operands_.clear();
+  if (std::exchange(checked_, false)) {
+    operands_.clear();
+    forget_received();
+  }
   const Layout layout{x.dtype, x.shape, strides_of(x.shape, form)};
   const std::size_t width = size_of(x.dtype);
   const std::size_t offset = guard_size + (form == Form::offset ? width : 0);
@@ -219,6 +226,7 @@ void Bench::check(const std::string& call, const Tensor& out, const Array* expec
 
 void Bench::report(const std::string& call, const Tensor& out, const std::string& problem) const {
   std::string message = call + ": " + problem;
+  if (const std::string launches = received(); !launches.empty()) fail(message + launches);
   for (const Operand& operand : operands_) {
     const char* role = operand.role == Role::input    ? "input"
                        : operand.role == Role::in_out ? "input and output"

@@ -152,6 +152,13 @@ void expert_out_of_range_fails(Bench& bench) {
   }
 }
 
+void check_quantize(Bench& bench, BlockFormat format, const Array& x, const Forms& forms = {}) {
+  const Array wanted = reference::quantize(x, format);
+  const Tensor blocks = bench.output(DType::u8, wanted.shape, forms.out);
+  ops::quantize(bench.stream, blocks, bench.input(x, forms.a), format);
+  bench.expect("quantize to " + name_of(format), blocks, wanted);
+}
+
 /// Each block's scale is a power of two, so that every device finds the same codes, ties included.
 void quantize_is_exact(Bench& bench) {
   for (const BlockFormat format : {BlockFormat::q8_0, BlockFormat::q4_0}) {
@@ -162,18 +169,23 @@ void quantize_is_exact(Bench& bench) {
       if (i % 32 == run * 7 % 32) x.values[i] = run % 2 == 0 ? most : -most;
       x.values[i] = run == 4 ? 0 : std::ldexp(x.values[i], -static_cast<int>(run % 9));
     }
-    const Array wanted = reference::quantize(x, format);
-    for (const Forms& forms : {Forms(), Forms(Form::padded, Form::gapped, Form::dense)}) {
-      const Tensor blocks = bench.output(DType::u8, wanted.shape, forms.out);
-      ops::quantize(bench.stream, blocks, bench.input(x, forms.a), format);
-      bench.expect("quantize to " + name_of(format), blocks, wanted);
-    }
+    check_quantize(bench, format, x);
+    check_quantize(bench, format, x, {Form::padded, Form::gapped, Form::dense});
   }
 }
 
 }  // namespace
 
 void add_quantized_cases(std::vector<Case>& list) {
+  add_case(list, "Op.quantized_matmul", [](Bench& bench) {
+    check_product(bench, {BlockFormat::q8_0, {2}, 8, 32});
+  });
+  add_case(list, "Op.dequantize", [](Bench& bench) {
+    check_dequantize(bench, BlockFormat::q8_0, {8, 32});
+  });
+  add_case(list, "Op.quantize", [](Bench& bench) {
+    check_quantize(bench, BlockFormat::q8_0, array_of(DType::f32, {8, 32}, {127, -3.25, 0.5, 64}));
+  });
   add_case(list, "Quantized.Floats", format_is_read_rightly<BlockFormat::none>);
   add_case(list, "Quantized.Q4_0", format_is_read_rightly<BlockFormat::q4_0>);
   add_case(list, "Quantized.Q4_1", format_is_read_rightly<BlockFormat::q4_1>);

@@ -385,6 +385,9 @@ void add_reduction_cases(std::vector<Case>& list) {
   add_case(list, "Softmax.SpecialValues", float_dtypes, softmax_special_values);
   add_case(list, "LayerNorm.ShapesAndStrides", float_dtypes, layer_norm_shapes_and_strides);
   add_case(list, "LayerNorm.SpecialValues", float_dtypes, layer_norm_special_values);
+  add_case(list, "Op.rms_norm", [](Bench& bench) {
+    check_rms_norm(bench, bench.random(DType::f32, {8, 8}));
+  });
   add_case(list, "Rows.RmsNorm", float_dtypes, rms_norm_shapes_and_values);
   add_case(list, "CrossEntropy.LossAndGradient", float_dtypes, cross_entropy_and_gradient);
   add_case(list, "CrossEntropy.LabelOutOfRangeFailsTheStream", label_out_of_range_fails);

@@ -1,17 +1,15 @@
 #include "support.hpp"
 
 #include <backplane/block_format.hpp>
-#include <backplane/routing.hpp>
 #include <map>
 
 #include "port.hpp"
 
 namespace backplane::conformance {
-namespace {
 
 using ops::detail::Parameter;
 
-ops::Routing ask(const Device& device, const Sample& sample, std::int64_t spacing) {
+ops::Routing route_of(const Device& device, const Sample& sample, std::int64_t spacing) {
   const auto spread = [&](Layout layout) {
     for (std::size_t axis = 0; axis < layout.rank(); ++axis) layout.strides[axis] *= spacing;
     return layout;
@@ -24,8 +22,6 @@ ops::Routing ask(const Device& device, const Sample& sample, std::int64_t spacin
   if (sample.reduces) options.attributes["axes"] = {-1};
   return ops::route_of(device, sample.name, {spread(sample.output)}, inputs, options);
 }
-
-}  // namespace
 
 std::vector<Feature> features_of(const bp_backend& table, const Device& device) {
   const DeviceInfo& info = device.info();
@@ -98,8 +94,8 @@ Sample::Sample(std::string_view op, DType dtype) : name(op) {
 }
 
 Routes routes_of(const Device& device, const Sample& sample) {
-  const ops::Routing dense = ask(device, sample, 1);
-  const ops::Routing strided = ask(device, sample, 2);
+  const ops::Routing dense = route_of(device, sample, 1);
+  const ops::Routing strided = route_of(device, sample, 2);
   return {dense.route, strided.route, dense.reason.empty() ? strided.reason : dense.reason};
 }
 

@@ -5,6 +5,7 @@
 
 #include <backplane/layout.hpp>
 #include <backplane/op_definition.hpp>
+#include <backplane/routing.hpp>
 #include <map>
 #include <span>
 #include <string>
@@ -39,6 +40,8 @@ struct Routes {
   std::string reason;                       ///< Why the backend declined either, if it did.
 };
 
+/// With a `spacing` of 2, each operand has gaps between its elements.
+ops::Routing route_of(const Device& device, const Sample& sample, std::int64_t spacing = 1);
 Routes routes_of(const Device& device, const Sample& sample);
 
 }  // namespace backplane::conformance

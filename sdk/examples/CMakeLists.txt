@@ -10,6 +10,8 @@ function(backplane_add_example name source)
 endfunction()
 
 backplane_add_example(hello hello.cpp)
+backplane_add_example(hello_c hello.c)
+set_target_properties(backplane_hello_c PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 backplane_add_example(race race.cpp)
 backplane_add_example(custom_op custom_op.cpp)
 backplane_add_example(sampler sampler.cpp)

@@ -1,4 +1,6 @@
 /// The public types and fields that are newer than the last release.
+#include <backplane/host.h>
+
 #include "layout_checks.hpp"
 
 namespace backplane {
@@ -46,6 +48,32 @@ SEALED(BlockSize, 16, 8, numbers, elements)
 VALUE(ops::Causal::from_end, 2)
 VALUE(BlockFormat::q8_0, 5)
 VALUE(BlockFormat::q6_k, 8)
+
+GROWS(bp_open_options, 32)
+FIELD(bp_open_options, config_file, 8, const char*)
+FIELD(bp_open_options, config_text, 16, const char*)
+FIELD(bp_open_options, profile, 24, const char*)
+GROWS(bp_layout, 144)
+FIELD(bp_layout, dtype, 8, bp_dtype)
+FIELD(bp_layout, rank, 12, int32_t)
+FIELD(bp_layout, shape, 16, int64_t[8])
+FIELD(bp_layout, strides, 80, int64_t[8])
+SEALED(bp_step, 40, 8, function, arguments, argument_count, number)
+FIELD(bp_step, function, 0, const char*)
+FIELD(bp_step, arguments, 8, const int32_t*)
+FIELD(bp_step, argument_count, 16, size_t)
+FIELD(bp_step, number, 24, bp_scalar)
+GROWS(bp_call, 88)
+FIELD(bp_call, op, 8, const char*)
+FIELD(bp_call, outputs, 16, const bp_tensor*)
+FIELD(bp_call, output_count, 24, size_t)
+FIELD(bp_call, inputs, 32, const bp_tensor*)
+FIELD(bp_call, input_count, 40, size_t)
+FIELD(bp_call, scalars, 48, const bp_scalar*)
+FIELD(bp_call, scalar_count, 56, size_t)
+FIELD(bp_call, attributes, 64, const bp_attribute* const*)
+FIELD(bp_call, attribute_count, 72, size_t)
+FIELD(bp_call, program, 80, bp_program)
 
 // A host's code holds only references to these.
 GROWS(ops::detail::Definition, 1)

@@ -1,9 +1,11 @@
 """The manual's C++ and TOML, and its links. walkthrough.py runs its shell and CMake,
 tests/python its Python, and tests/sdk/new_test.py the steps of plugins.md."""
 
+import json
 import os
 import re
 
+import contract
 import tomllib
 from manual import PAGES, snippets
 from programs import BUILD, SOURCE, ProgramTest
@@ -42,10 +44,10 @@ class ManualTest(ProgramTest):
             self.write("snippets.cpp", "\n".join(head + functions)),
         )
 
-    def test_the_table_of_ops_is_that_of_their_definitions(self):
-        table = self.run_program(BUILD / "bin/op_table").stdout
-        manual = (SOURCE / "docs/ops.md").read_text()
-        self.assertTrue(f"\n\n{table}\n" in manual, "put the output of bin/op_table in ops.md")
+    def test_the_c_header_and_the_table_of_ops_are_those_of_the_definitions(self):
+        listing = self.run_program(BUILD / "bin/backplane", "ops", "cpu", "--json").stdout
+        for file, text in contract.files(json.loads(listing)["ops"]).items():
+            self.assertEqual(file.read_text(), text, f"run tests/docs/contract.py {BUILD}")
 
     def test_the_toml_loads(self):
         for snippet in snippets("toml"):

@@ -45,9 +45,9 @@ class LlamaTest(ProgramTest):
             self.llama("quantize", full, model, weights)
         return model
 
-    def new_plugin(self, edit=lambda source: source):
+    def new_plugin(self, edit=lambda source: source, options=()):
         """Builds the plugin that `backplane new` writes, and returns the variable that finds it."""
-        self.run_program(PREFIX / "bin/backplane", "new", "acme")
+        self.run_program(PREFIX / "bin/backplane", "new", "acme", *options)
         self.write("acme/acme.cpp", edit((self.folder / "acme/acme.cpp").read_text()))
         self.build("acme")
         return {"BACKPLANE_PLUGIN_PATH": self.folder / "acme/build"}

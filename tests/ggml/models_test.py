@@ -80,6 +80,12 @@ class ModelsTest(LlamaTest):
         self.assertIn("quantized_matmul", result.stderr)
         self.assertEqual(result.stdout, self.generate(model, **self.variables()).stdout)
 
+    def test_the_plugin_with_a_kernel_compiler_does_so_with_no_fallback(self):
+        model, plugin = self.tiny_model("llama", "F16"), self.new_plugin(options=["--kernels"])
+        result = self.generate(model, "-v", **self.variables("acme"), **plugin)
+        self.assertEqual(set(re.findall(r"graph splits = (.*)", result.stderr)), {"2"})
+        self.assertEqual(result.stdout, self.generate(model, **self.variables()).stdout)
+
     def test_a_full_context_is_shifted(self):
         model = self.tiny_model("llama", "F16")
         for cache in ("f16", "q8_0"):

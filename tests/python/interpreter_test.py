@@ -1,10 +1,12 @@
 """The GIL, Ctrl-C, exit and fork."""
 
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 
+import backplane
 import numpy as np
 import pytest
 
@@ -17,6 +19,7 @@ WAITS = {
         stream.record(timing=True)
     ),
     "download": lambda stream, x: stream.download(x),
+    "print": lambda stream, x: str(x),
     "export": lambda stream, x: np.from_dlpack(x),
 }
 
@@ -32,6 +35,46 @@ def test_ctrl_c_ends_a_wait_and_the_stream_goes_on(stream, held, wait):
             wait(stream, x)
         assert not stream.is_idle()
     assert stream.download(x).tolist() == [1, 1]
+
+
+def overfill(stream, x):
+    for _ in range(100_000):
+        backplane.ops.neg(stream, x, x)
+
+
+def upload_much(stream, x):
+    for _ in range(100):
+        stream.asarray(np.ones(1 << 20))
+
+
+def outgrow_the_limit(stream, x):
+    for _ in range(100):
+        backplane.ops.fill(stream, stream.device.stream(1).empty(1 << 20), 0)
+
+
+@pytest.mark.parametrize("flood", [overfill, upload_much, outgrow_the_limit])
+def test_ctrl_c_ends_a_wait_for_room_or_for_memory(held, flood):
+    limit = 16 << 20 if flood is outgrow_the_limit else None
+    stream = backplane.open("cpu", memory_limit=limit).stream()
+    x = stream.asarray([0.0])
+    with held(stream):
+        threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            flood(stream, x)
+        assert not stream.is_idle()
+    assert stream.download(backplane.ops.add(stream, None, x, 1)).tolist() == [1]
+
+
+def test_ctrl_c_ends_the_wait_for_a_plugin_that_hangs(built, tmp_path):
+    shutil.copy(
+        built("tests/plugins/libbackplane_deadly.so"), tmp_path / "libbackplane_load_hang.so"
+    )
+    registry = backplane.Registry(
+        backplane.Config.parse("plugins.probe_timeout = 3600"), [tmp_path]
+    )
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        registry.open("load_hang")
 
 
 @pytest.mark.parametrize("wait", WAITS.values(), ids=WAITS)

@@ -519,7 +519,7 @@ def test_the_functions_made_from_the_definitions_refuse_wrong_types(stream):
     x = stream.empty((1, 1, 4, 4))
     for call in (
         lambda: ops.add(stream, x, x, None),
-        lambda: ops.add(stream, x, x, 1),
+        lambda: ops.add(stream, x, x, "1"),
         lambda: ops.axpby(stream, x, x, x, 2),
         lambda: ops.axpby(stream, x, x, x, alpha=None),
         lambda: ops.max_pool2d(stream, x, x, window=(1, 1, 1)),

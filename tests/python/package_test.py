@@ -80,13 +80,14 @@ def test_the_stubs_accept_a_right_program_and_refuse_a_wrong_one(tmp_path):
         "x = stream.empty((2, 2), 'f32')\n"
         "backplane.ops.matmul(stream, x, x, x.transpose(), activation='relu')\n"
         "total: float = stream.download(x).sum() + x.shape[0]\n"
+        "rank: int = backplane.ops.max(stream, None, x[0].reshape(1, -1), axis=0).T.rank\n"
         "backplane.ops.matmul(stream, x, x, 'b')\n"
     )
     command = [sys.executable, "-m", "mypy", "--strict", "--no-error-summary", "user.py"]
     lines = subprocess.run(
         command, cwd=tmp_path, capture_output=True, text=True
     ).stdout.splitlines()
-    assert [line.split(": ")[0] for line in lines] == ["user.py:6"], lines
+    assert {line.split(": ")[0] for line in lines} == {"user.py:7"}, lines
 
 
 def install_vendor(folder, plugin, *entries):

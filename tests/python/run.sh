@@ -12,13 +12,12 @@ venv=$PWD/build-python/venv
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-options=(-Cbuild-dir=build-wheel -Ccmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON)
-command -v ccache >/dev/null && options+=(-Ccmake.define.CMAKE_CXX_COMPILER_LAUNCHER=ccache)
-"$venv/bin/pip" wheel -q --no-deps --wheel-dir "$work" "${options[@]}" .
+rm -f dist/backplane_runtime-*.whl
+sdk/wheel.sh -Ccmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON
 "$venv/bin/pip" uninstall -q -y backplane-runtime 2>/dev/null
-"$venv/bin/pip" install -q "$work"/*.whl
+"$venv/bin/pip" install -q dist/backplane_runtime-*.whl
 
 # The source makes sense only beside the generated stubs, in which os.PathLike has no parameter.
-python3 -m zipfile -e "$work"/*.whl "$work/unpacked"
-"$venv/bin/mypy" --strict --allow-any-generics --cache-dir build-python/mypy "$work/unpacked/backplane"
+python3 -m zipfile -e dist/backplane_runtime-*.whl "$work/unpacked"
+"$venv/bin/mypy" --strict --allow-any-generics --cache-dir build-python/mypy "$work/unpacked/backplane" framework/python/write_ops.py
 "$venv/bin/pytest" -q -o cache_dir=build-python/pytest tests/python "$@"

@@ -56,7 +56,7 @@ FAULTS = {
     "kernel_overrun": ("Fill.WritesEveryElement_f32", "wrote outside the output"),
     "operand_offset_rounded_down": ("Copy.FollowsStrides_f32", "offset 260"),
     "ignored_counter": ("Random.DrawsFollowCallOrder", "called second: at [0] got"),
-    "wrong_transposition": ("Matmul.ShapesAndStrides_f32", "input f32 [9, 11] strides [1, 9]"),
+    "wrong_transposition": ("Matmul.ShapesAndStrides_f32", "b: input f32 [9, 11] strides [1, 9]"),
     "ignored_activation": ("Matmul.BiasAndActivation_f32", "activation 1: at"),
     "ignored_beta": ("Matmul.AlphaAndBeta_f32", "beta 1.000000"),
     "packs_out_of_order": ("Constant.Matmul_f32", "of two constants"),
@@ -154,6 +154,18 @@ class CheckTest(ProgramTest):
                 "(flawed:0: it computes in f32 only; "
                 "its decomposition needs map (flawed:0: it computes in f32 only))",
             )
+
+    def test_each_op_is_credited_by_itself_and_a_failure_shows_what_was_received(self):
+        report = self.report(
+            "no_add_and_wrong_mul", "Op.add", "Op.sub", "Op.mul", "Elementwise.Broadcasts_f32"
+        )
+        self.assertEqual(report["passes"], ["Op.sub"])
+        self.assertEqual(list(messages(report["skips"])), ["Op.add"])
+        self.assertRegex(
+            messages(report["failures"])["Elementwise.Broadcasts_f32"],
+            r"\n  received mul\n    out: output f32 \[3, 5, 8\] .*\n    a: input .*"
+            r"\n    b: input f32 \[3, 5, 8\] strides \[0, 0, 1\] offset \d+$",
+        )
 
     def test_a_wrong_result_is_found_after_a_declined_call(self):
         case = "Elementwise.OddShapes_f32"

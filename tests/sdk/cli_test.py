@@ -64,6 +64,23 @@ class CliTest(ProgramTest):
         ).stdout
         self.assertRegex(text, "simulated(?s:.*)matmul f32 +skipped: .*op_fallback")
 
+    def test_ops_gives_each_contract_and_the_devices_route(self):
+        listing = self.json_of("ops", PLUGINS / "libbackplane_toy.so")
+        ops = {op["name"]: op for op in listing["ops"]}
+        self.assertEqual((listing["device"], len(ops)), ("toy:0", 49))
+        self.assertEqual((ops["add"]["route"], ops["exp"]["route"]), ("native", "cpu_fallback"))
+        self.assertTrue(all(op["contract"] for op in ops.values()))
+        matmul = ops["matmul"]
+        self.assertEqual(
+            [(each["name"], each["optional"], each["broadcast"]) for each in matmul["inputs"]],
+            [("a", False, False), ("b", False, False), ("bias", True, True)],
+        )
+        self.assertEqual([each["default"] for each in matmul["scalars"]], [1, 0])
+        self.assertEqual(matmul["attributes"][0]["values"][1], "relu")
+        window = ops["max_pool2d"]["attributes"][0]
+        self.assertEqual((window["count"], window["default"], window["if_absent"]), (2, 2, 1))
+        self.assertRegex(self.run_program(CLI, "ops").stdout, r"\nnative +add\(out; a, b\)\n")
+
     def test_exit_status_tells_no_device_from_bad_usage(self):
         self.assertIsNone(self.json_of("explain", "cuda:0", status=1)["selected"])
         bad = self.write("bad.toml", "\n[backend.cpu]\nthread = 2")

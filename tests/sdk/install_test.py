@@ -1,5 +1,6 @@
 import os
 import re
+import shlex
 
 from programs import BUILD, SOURCE, ProgramTest
 
@@ -40,6 +41,27 @@ class InstallTest(ProgramTest):
         self.assertEqual(result.stdout, "mine: the host and outside, true\n")
         self.assertRegex(result.stderr, "^backplane: warning: using outside:0, and not nope")
 
+    def test_the_c_example_builds_with_pkg_config_and_is_clean_under_asan(self):
+        libraries = self.install_and_move() / LIBDIR
+        words = ("pkg-config", "--cflags", "--libs", "backplane")
+        flags = self.run_program(*words, PKG_CONFIG_PATH=libraries / "pkgconfig").stdout
+        self.run_program(
+            *("gcc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-fsanitize=address"),
+            *(SOURCE / "sdk/examples/hello.c", *shlex.split(flags), "-o", "hello"),
+        )
+        variables = {"LD_LIBRARY_PATH": libraries, "ASAN_OPTIONS": "intercept_tls_get_addr=0"}
+        result = self.run_program("./hello", **variables)
+        self.assertEqual((result.stdout, result.stderr), ("cpu:0: 0.5 4.5 25.5 4.5\n", ""))
+        result = self.run_program("./hello", "nope", status=1, **variables)
+        self.assertRegex(result.stderr, r'^hello: cannot open "nope"[^=]*$')
+
+    def test_a_plugin_that_lacks_a_library_says_what_to_install(self):
+        prefix = self.install_and_move()
+        plugin = prefix / LIBDIR / "backplane/libbackplane_cpu.so"
+        plugin.write_bytes(re.sub(rb"libdnnl\.so\.\d", b"libdnnl.so.0", plugin.read_bytes()))
+        answer = self.run_program(prefix / "bin/backplane", "explain", "cpu", status=1).stdout
+        self.assertRegex(answer, r"install libdnnl\.so\.0, .*apt install libdnnl0\)")
+
     def test_a_moved_program_finds_its_plugins_through_a_symlink(self):
         prefix = self.install_and_move()
         link = self.folder / "link"
@@ -70,7 +92,7 @@ class InstallTest(ProgramTest):
             self.assertNotRegex(self.run_program("ldd", plugin).stdout, "libbackplane|libcu")
         public = re.compile(
             r"typeinfo (name )?for backplane::Error$|backplane::detail::(retain|release)\("
-            r"|backplane::detail::(traced|math_functions)\("
+            r"|backplane::detail::(traced|math_functions|set_interruption_check)\(|bp_\w+$"
             r"|backplane::(?!detail::)|BACKPLANE_1(\.\d+)?$"
         )
         exports = self.exports(prefix / LIBDIR / "libbackplane.so")

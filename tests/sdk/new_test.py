@@ -1,22 +1,21 @@
 """`backplane new`, and each step of docs/plugins.md, against an install."""
 
-import json
 import re
 
-from programs import BUILD, SOURCE, ProgramTest
+from programs import SOURCE
+from projects import ProjectTest
 
 # The guide's queue starts a thread for each copy, too many for the ops that fall back.
 STEP_CASES = [
     f"--filter={part}"
     for part in ("Queue", "Fence", "Event", "Stream", "Prepare", "Launch", "Graph")
 ]
-STEP_CASES.append("--filter=Elementwise.OddShapes_f32")
-STRICT = "-Wall -Wextra -Wpedantic -Werror"
+STEP_CASES += ["--filter=Elementwise.OddShapes_f32", "--filter=Op.relu"]
 
 
 def guide_steps():
     """Each section's snippets, with where the guide puts them."""
-    sections = (SOURCE / "docs/plugins.md").read_text().split("\n## ")
+    sections = (SOURCE / "docs/plugins.md").read_text().split("\n### ")
     found = (re.findall(r"<!-- (.*?) -->\n```cpp\n(.*?)```", text, re.DOTALL) for text in sections)
     return [snippets for snippets in found if snippets]
 
@@ -33,43 +32,12 @@ def edited(source, place, code):
     return source[: start + 1] + code + source[end:]
 
 
-class NewTest(ProgramTest):
-    def setUp(self):
-        super().setUp()
-        self.prefix = self.folder / "the prefix"
-        self.run_program("cmake", "--install", BUILD, "--prefix", self.prefix)
-        self.cli = self.prefix / "bin/backplane"
-
-    def build(self, name):
-        self.run_program(
-            *("cmake", "-S", name, "-B", f"{name}/build", f"-DCMAKE_PREFIX_PATH={self.prefix}"),
-            *(f"-DCMAKE_C_FLAGS={STRICT}", f"-DCMAKE_CXX_FLAGS={STRICT}"),
-        )
-        self.run_program("cmake", "--build", f"{name}/build", "--parallel", 2)
-
-    def check(self, name, *more):
-        plugin = f"{name}/build/libbackplane_{name}.so"
-        report = json.loads(self.run_program(self.cli, "check", plugin, "--json", *more).stdout)
-        self.assertEqual(report["failures"], [])
-        return report["passed"]
-
-    def train(self, device):
-        result = self.run_program(
-            *(self.prefix / "bin/backplane-fashion", "--device", device, "--model", "mlp"),
-            *("--seed", 1, "--data", self.write_dataset(), "--json"),
-            BACKPLANE_PLUGIN_PATH=self.folder / device / "build",
-        )
-        return [epoch["loss"] for epoch in json.loads(result.stdout)["epochs"]]
-
-    def expect_the_cpus_losses(self, device):
-        for ours, expected in zip(self.train(device), self.train("cpu"), strict=True):
-            self.assertAlmostEqual(ours, expected, places=5)
-
+class NewTest(ProjectTest):
     def test_a_c_project_conforms_and_trains(self):
         self.run_program(self.cli, "new", "int_2", "--lang", "c")
         self.assertIn("libbackplane_int_2.so", (self.folder / "int_2/README.md").read_text())
         self.build("int_2")
-        self.assertGreater(self.check("int_2"), 20)
+        self.assertGreater(self.check("int_2")["passed"], 20)
         self.expect_the_cpus_losses("int_2")
 
     def test_a_cpp_project_conforms_at_each_step_of_the_guide(self):
@@ -77,8 +45,8 @@ class NewTest(ProgramTest):
         file = self.folder / "acme/acme.cpp"
         self.assertLessEqual(len(file.read_text().splitlines()), 100)
         self.build("acme")
-        self.assertGreater(self.check("acme"), 20)
-        passed = [self.check("acme", *STEP_CASES)]
+        self.assertGreater(self.check("acme")["passed"], 20)
+        passed = [self.check("acme", *STEP_CASES)["passed"]]
         self.expect_the_cpus_losses("acme")
 
         source = "#include <functional>\n#include <future>\n" + file.read_text()
@@ -90,7 +58,7 @@ class NewTest(ProgramTest):
                     source = edited(source, place, code)
             file.write_text(source)
             self.build("acme")
-            passed.append(self.check("acme", *STEP_CASES))
+            passed.append(self.check("acme", *STEP_CASES)["passed"])
         # The queue and the op each turn skips into passes.
         self.assertEqual(len(passed), 4)
         self.assertTrue(passed[0] < passed[1] < passed[2] <= passed[3], passed)
@@ -116,6 +84,7 @@ class NewTest(ProgramTest):
             [""],
             ["taken"],
             ["a", "--lang", "go"],
+            ["a", "--lang", "c", "--kernels"],
         ):
             self.assertNotEqual(self.run_program(self.cli, "new", *arguments, status=2).stderr, "")
         self.assertEqual(kept.read_text(), "mine")

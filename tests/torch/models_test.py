@@ -23,17 +23,32 @@ def test_on_opencl(python, whole):
     assert "fallbacks: {} 0" in python(ALL_MODELS, 'op_fallback = "error"', devices="opencl")
 
 
-def test_on_the_plugin_that_backplane_new_writes(python, whole, tmp_path):
-    if not whole:
-        pytest.skip("it needs --whole")
+def new_plugin(folder, *options):
+    """The variables that make it the device."""
     for command in (
-        [sys.executable, "-m", "backplane", "new", "acme"],
+        [sys.executable, "-m", "backplane", "new", "acme", *options],
         ["cmake", "-S", "acme", "-B", "built", f"-DCMAKE_PREFIX_PATH={backplane.install_prefix()}"],
         ["cmake", "--build", "built"],
     ):
-        subprocess.run(command, cwd=tmp_path, check=True)
-    output = python(ALL_MODELS, devices="acme", BACKPLANE_PLUGIN_PATH=tmp_path / "built")
+        subprocess.run(command, cwd=folder, check=True)
+    return {"devices": "acme", "BACKPLANE_PLUGIN_PATH": folder / "built"}
+
+
+def test_on_the_plugin_that_backplane_new_writes(python, whole, tmp_path):
+    if not whole:
+        pytest.skip("it needs --whole")
+    output = python(ALL_MODELS, **new_plugin(tmp_path))
     assert "fallbacks: {} " in output and "fallbacks: {} 0" not in output
+
+
+def test_on_the_plugin_with_a_kernel_compiler(python, whole, tmp_path):
+    one_model = """
+        import torch, torch_backplane, small_models
+        small_models.check_training("llama")
+        print("fallbacks:", torch.backplane.fallbacks(), torch.backplane.plugin_fallbacks())
+    """
+    script, plugin = ALL_MODELS if whole else one_model, new_plugin(tmp_path, "--kernels")
+    assert "fallbacks: {} 0" in python(script, 'op_fallback = "error"', **plugin)
 
 
 def test_two_ranks_match_one_at_twice_the_batch(python):

@@ -41,6 +41,7 @@ struct Parameter {
     repeated = 128,  ///< It stands for any number of operands or scalars.
     may_be_half = 256,  ///< An input that may be f16 or bf16 where the op's dtype is f32.
     untold = 512,       ///< An attribute that only the check sees.
+    broadcasts = 1024,  ///< An input that is repeated along the axes that it lacks.
   };
 
   bool is(Flag which) const { return (flags & which) != 0; }
@@ -60,6 +61,8 @@ struct Definition {
   std::string_view name;         ///< As a backend sees it.
   std::string_view host_name{};  ///< As a host calls it, if that differs.
   std::string_view doc;          ///< One line.
+  /// The shapes that a backend gets, and what else it must know that the parameters do not say.
+  std::string_view contract{};
   std::span<const DType> dtypes;
   std::vector<Parameter> outputs, inputs{}, scalars{}, attributes{};
   /// Those of `dtypes` in which a backend is offered the op. A plugin of 1.0 would take the later
@@ -81,7 +84,14 @@ BACKPLANE_API void run(Target target, const Definition& op, std::span<const Tens
                        std::span<const Tensor* const> inputs, std::span<const Scalar> scalars,
                        std::span<const Numbers> attributes);
 
-/// The same, for lists in braces.
+/// The dense outputs that such a call would write. Those that are optional have no layout. Throws
+/// `invalid_argument` where the inputs do not tell them.
+BACKPLANE_API std::vector<std::optional<Layout>> outputs_of(const Device& device,
+                                                            const Definition& op,
+                                                            std::span<const Tensor* const> inputs,
+                                                            std::span<const Numbers> attributes);
+
+/// `run`, for lists in braces.
 inline void run_op(Target target, const Definition& op,
                    std::initializer_list<const Tensor*> outputs,
                    std::initializer_list<const Tensor*> inputs,

@@ -56,6 +56,12 @@ namespace detail {
 BACKPLANE_API void run_program(Target target, const Definition& op, std::span<const Output> outputs,
                                std::span<const Input> inputs, const Program& program,
                                std::span<const Numbers> attributes);
+/// The dense outputs that such a call would write, each in the dtype of the program's result.
+BACKPLANE_API std::vector<std::optional<Layout>> outputs_of(const Device& device,
+                                                            const Definition& op,
+                                                            std::span<const Input> inputs,
+                                                            const Program& program,
+                                                            std::span<const Numbers> attributes);
 }  // namespace detail
 
 /// Runs `program` at each element of the outputs, which have one shape, and casts its results to

@@ -62,6 +62,8 @@ class BACKPLANE_API Registry {
   /// The first device with that kind of memory.
   Device open(DeviceType type) const;
   Device open_profile(std::string_view profile) const { return open({}, profile); }
+  /// What `option` leaves unset comes from that profile.
+  Device open_in_profile(const DeviceOption& option, std::string_view profile) const;
   /// As `open`, but with every device that the first working entry covers: "cuda" gives all of that
   /// backend's that meet `[require]`, and "gpu" all GPUs.
   DeviceGroup open_all(std::string_view selector = {}, std::string_view profile = {}) const;

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Iterable
 
 from . import _core
@@ -38,14 +39,42 @@ def _registry(config: Config | StrPath | None) -> Registry:
 
 
 def open(
-    selector: str | DeviceOption = "", *, config: Config | StrPath | None = None, profile: str = ""
+    selector: str | DeviceOption = "",
+    *,
+    config: Config | StrPath | None = None,
+    profile: str = "",
+    seed: int | None = None,
+    memory_limit: int | None = None,
+    **options: bool | int | str,
 ) -> Device:
-    """Opens a device, such as "cuda:1". By default the config or the environment picks it."""
-    if not isinstance(selector, DeviceOption):
-        return _registry(config).open(selector, profile=profile)
-    if profile:
-        raise TypeError("a DeviceOption takes no profile")
-    return _registry(config).open(selector)
+    """Opens a device, such as "cuda:1". By default the config or the environment picks it.
+
+    The other keywords win over the config. `options` are the backend's own, such as `threads=1`.
+    """
+    registry = _registry(config)
+    if isinstance(selector, DeviceOption):
+        base = selector
+    elif seed is None and memory_limit is None and not options:
+        return registry.open(selector, profile=profile)
+    else:
+        base = _device_meant(registry, selector, profile)
+    option = DeviceOption(
+        base.backend,
+        base.index,
+        seed=base.seed if seed is None else seed,
+        memory_limit=base.memory_limit if memory_limit is None else memory_limit,
+        options={**base.options, **options},
+    )
+    return registry.open(option, profile=profile)
+
+
+def _device_meant(registry: Registry, selector: str, profile: str) -> DeviceOption:
+    found = registry.explain(selector, profile=profile).selected
+    # A backend that is named may have no device until it gets the options.
+    if found is None and re.fullmatch(r"(?!(auto|gpu)\b)\w+(:\d+)?", selector):
+        return DeviceOption.parse(selector)
+    found = found or registry.open(selector, profile=profile).option  # It raises, with the reasons.
+    return DeviceOption(found.backend, found.index)
 
 
 def explain(

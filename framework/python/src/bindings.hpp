@@ -63,8 +63,23 @@ inline ops::Target target_of(const On& on) {
   return std::visit([](auto* given) { return ops::Target(*given); }, on);
 }
 
+/// The stream for the tensors that a call makes. A query runs nothing, so it has no results.
+inline const Stream& stream_for_results(const On& on) {
+  if (const auto* stream = std::get_if<const Stream*>(&on)) return **stream;
+  throw nb::type_error("a Query makes no output: give one, or use ops.route_of");
+}
+
 /// Whether this thread is recording a graph there.
 bool is_recording(const Stream& stream);
+/// False in a host task, and while this thread records any graph.
+bool may_wait_here();
+
+/// A stream of the tensor's device, whose next work comes after all that uses the tensor.
+Stream stream_after(const Tensor& tensor);
+/// What `print` shows of a tensor's values. It waits for them.
+std::string values_in_words(const Tensor& tensor);
+/// NumPy's basic indexing, as a view.
+Tensor indexed(const Tensor& tensor, nb::handle key);
 
 void bind_registry(nb::module_& module);
 void bind_device(nb::module_& module);

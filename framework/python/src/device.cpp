@@ -2,14 +2,19 @@
 #include <nanobind/make_iterator.h>
 
 #include "interpreter.hpp"
+#include "plain_values.hpp"
 #include "values.hpp"
 
 namespace backplane::python {
 namespace {
 
 void bind_figures(nb::module_& module) {
-  nb::class_<DeviceInfo>(module, "DeviceInfo", "What a device says of itself.")
-      .def_prop_ro("name", text_of(&DeviceInfo::name))
+  nb::class_<DeviceInfo> info(module, "DeviceInfo", "What a device says of itself.");
+  bind_plain_value(info, &DeviceInfo::name, &DeviceInfo::uuid, &DeviceInfo::type, &DeviceInfo::kind,
+                   &DeviceInfo::memory_total, &DeviceInfo::alignment, &DeviceInfo::max_allocation,
+                   &DeviceInfo::simulated, &DeviceInfo::has_pointers, &DeviceInfo::host_addressable,
+                   &DeviceInfo::properties);
+  info.def_prop_ro("name", text_of(&DeviceInfo::name))
       .def_prop_ro("uuid", text_of(&DeviceInfo::uuid))
       .def_prop_ro("type", [](const DeviceInfo& self) { return to_string(self.type); })
       .def_prop_ro("kind", [](const DeviceInfo& self) { return to_string(self.kind); })
@@ -24,11 +29,14 @@ void bind_figures(nb::module_& module) {
         for (const auto& [key, value] : self.properties) all[to_str(key)] = to_str(value);
         return all;
       });
-  nb::class_<MemoryInfo>(module, "MemoryInfo", "Bytes, as the backend sees them.")
-      .def_ro("free", &MemoryInfo::free)
-      .def_ro("total", &MemoryInfo::total);
-  nb::class_<MemoryStats>(module, "MemoryStats", "The allocator's figures. Sizes are bytes.")
-      .def_ro("live", &MemoryStats::live)
+  nb::class_<MemoryInfo> memory(module, "MemoryInfo", "Bytes, as the backend sees them.");
+  bind_plain_value(memory, &MemoryInfo::free, &MemoryInfo::total);
+  memory.def_ro("free", &MemoryInfo::free).def_ro("total", &MemoryInfo::total);
+  nb::class_<MemoryStats> stats(module, "MemoryStats", "The allocator's figures. Sizes are bytes.");
+  bind_plain_value(stats, &MemoryStats::live, &MemoryStats::reserved, &MemoryStats::peak_live,
+                   &MemoryStats::peak_reserved, &MemoryStats::allocations,
+                   &MemoryStats::backend_allocations);
+  stats.def_ro("live", &MemoryStats::live)
       .def_ro("reserved", &MemoryStats::reserved)
       .def_ro("peak_live", &MemoryStats::peak_live)
       .def_ro("peak_reserved", &MemoryStats::peak_reserved)
@@ -43,7 +51,7 @@ void bind_arena(nb::module_& module) {
       .def_prop_ro("name", &Arena::name)
       .def(
           "empty",
-          [](const Arena& self, const Numbers& shape, std::string_view dtype) {
+          [](const Arena& self, const Numbers& shape, const AnyDType& dtype) {
             return View{unlocking(&Arena::empty)(self, to_dims(shape), to_dtype(dtype))};
           },
           "shape"_a, "dtype"_a = "f32", "A tensor that is valid until a revert to before it.")
@@ -116,7 +124,7 @@ void bind_device(nb::module_& module) {
       .def("arena", &Device::arena, "name"_a, "It is made on first use.")
       .def(
           "allocate_host",
-          [](const Device& self, const Numbers& shape, std::string_view dtype) {
+          [](const Device& self, const Numbers& shape, const AnyDType& dtype) {
             return Pinned(self, to_dims(shape), to_dtype(dtype));
           },
           "shape"_a, "dtype"_a = "f32", "Pinned host memory, for asynchronous transfers.")

@@ -1,5 +1,6 @@
 /// Sharing memory with other libraries, in the order of both sides' streams.
 #include <backplane/cuda.hpp>
+#include <backplane/dlpack_device.hpp>
 
 #include "interpreter.hpp"
 #include "values.hpp"
@@ -7,10 +8,9 @@
 namespace backplane::python {
 namespace {
 
-/// DLPack's device type and index.
-using Place = std::pair<int, int>;
+using Place = detail::DlpackDevice;
 using Version = std::optional<std::pair<int, int>>;
-constexpr Place host{nb::device::cpu::value, 0};
+constexpr Place host = detail::dlpack_host;
 
 // The protocol's values of `stream` on CUDA. Any larger one is a cudaStream_t.
 constexpr std::intptr_t no_order = -1, legacy_stream = 1;
@@ -35,20 +35,6 @@ struct VersionedHeader {
 [[noreturn]] void cannot_share(const std::string& why) { throw nb::buffer_error(why.c_str()); }
 
 bool is_cuda(const Device& device) { return device.extension(BP_CUDA_EXTENSION) != nullptr; }
-
-Place place_of(const Device& device) {
-  const DeviceInfo& info = device.info();
-  if (info.host_addressable && (info.type == DeviceType::CPU || info.type == DeviceType::Custom))
-    return host;
-  return {static_cast<int>(info.type), device.option().index};
-}
-
-/// Pinned memory is the host's, and managed memory its GPU's.
-Place plain(Place place) {
-  if (place.first == host.first || place.first == nb::device::cuda_host::value) return host;
-  if (place.first == nb::device::cuda_managed::value) place.first = nb::device::cuda::value;
-  return place;
-}
 
 std::string name_of_place(Place place) {
   return "DLPack's device (" + std::to_string(place.first) + ", " + std::to_string(place.second) +
@@ -127,19 +113,11 @@ nb::object export_copy_of(Pinned& pinned, const Version& version) {
       capsule_of(PyByteArray_AsString(copy.ptr()), pinned.layout, host, copy, version));
 }
 
-/// A stream of the tensor's device, whose next work comes after all that uses the tensor.
-Stream stream_after(const Tensor& tensor) {
-  const std::vector<Stream> users = users_of(tensor);
-  for (std::size_t i = 1; i < users.size(); ++i)
-    unlocked([&] { users[0].wait(users[i].record()); });
-  return users[0];
-}
-
 nb::object export_tensor(View view, std::optional<std::intptr_t> stream, const Version& version,
                          std::optional<Place> wanted, std::optional<bool> copy) {
   const Tensor source = view.tensor;
   const Device device = source.device();
-  const Place place = place_of(device);
+  const Place place = detail::dlpack_device(device);
   if (wanted.value_or(place) == host) check_host_stream(stream);
   if (wanted.value_or(place) != place) {
     if (wanted != host) cannot_share("only the host can get a copy of a tensor on " + device.id());
@@ -194,9 +172,10 @@ View import_array(const Stream& stream, nb::handle array) {
   check_not_negated(array);
   const Device device = stream.device();
   const nb::object answer = array.attr("__dlpack_device__")();
-  const Place from = plain({nb::cast<int>(nb::int_(answer[0])), nb::cast<int>(answer[1])});
+  const Place from =
+      detail::plain_dlpack_device({nb::cast<int>(nb::int_(answer[0])), nb::cast<int>(answer[1])});
   // Another backend's queue has no name in the protocol, so its order could not be kept.
-  if (from != place_of(device) || (from != host && !is_cuda(device))) {
+  if (from != detail::dlpack_device(device) || (from != host && !is_cuda(device))) {
     cannot_share(device.id() + " cannot share the memory of " + name_of_place(from) +
                  "; use stream.upload for a host array");
   }
@@ -213,7 +192,8 @@ View import_array(const Stream& stream, nb::handle array) {
     cannot_share("__dlpack__ gave no DLPack capsule, or one that has been used");
   }
 
-  if (const Place held = plain({taken->device_type(), taken->device_id()}); held != from)
+  if (const Place held = detail::plain_dlpack_device({taken->device_type(), taken->device_id()});
+      held != from)
     cannot_share("the array claims " + name_of_place(from) + ", but its capsule has " +
                  name_of_place(held));
 
@@ -258,12 +238,20 @@ void bind_export(nb::class_<T>& type, Export make, const char* doc) {
 
 }  // namespace
 
+Stream stream_after(const Tensor& tensor) {
+  const std::vector<Stream> users = users_of(tensor);
+  for (std::size_t i = 1; i < users.size(); ++i)
+    unlocked([&] { users[0].wait(users[i].record()); });
+  return users[0];
+}
+
 void bind_dlpack(nb::class_<Stream>& stream, nb::class_<View>& tensor, nb::class_<Pinned>& pinned) {
   stream.def("from_dlpack", import_array, "array"_a,
              "A view of another library's array on this device. Work that this stream gets from "
              "now on comes after that library's work so far.");
 
-  tensor.def("__dlpack_device__", [](const View& self) { return place_of(self.tensor.device()); });
+  tensor.def("__dlpack_device__",
+             [](const View& self) { return detail::dlpack_device(self.tensor.device()); });
   bind_export(tensor, export_tensor, "Shares the memory, behind the work that uses it.");
 
   pinned.def("__dlpack_device__", [](const Pinned& /*self*/) { return host; });

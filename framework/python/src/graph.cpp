@@ -15,6 +15,7 @@ struct Recorded {
 };
 
 thread_local std::vector<Recorded*> recordings;
+thread_local bool is_in_task = false;
 
 Recorded* recording_on(const Stream& stream) {
   for (Recorded* recording : recordings) {
@@ -28,6 +29,7 @@ void enqueue(const Stream& stream, const Task& task) {
   Recorded* recording = recording_on(stream);
   if (recording != nullptr) recording->owned.push_back(shared);
   auto call = [run = to_host_task(shared), hold = recording != nullptr ? nullptr : hold_exit()] {
+    is_in_task = true;  // For good: a stream's thread runs Python code for nothing else.
     run();
   };
   unlocked([&] { stream.enqueue(std::move(call)); });
@@ -65,6 +67,7 @@ int clear(PyObject* self) {
 }  // namespace
 
 bool is_recording(const Stream& stream) { return recording_on(stream) != nullptr; }
+bool may_wait_here() { return recordings.empty() && !is_in_task; }
 
 void bind_graphs(nb::module_& module, nb::class_<Stream>& stream) {
   static const PyType_Slot slots[] = {{Py_tp_traverse, reinterpret_cast<void*>(traverse)},

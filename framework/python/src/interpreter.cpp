@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <backplane/interruption.hpp>
 #include <chrono>
 #include <thread>
 
@@ -53,9 +54,29 @@ std::string take_traceback() {
 
 bool is_main_thread() { return gettid() == getpid(); }
 
+/// A thread's state between `unlock` and `relock`.
+struct Unlocked {
+  PyThreadState* state = nullptr;      ///< Null while it has the GIL.
+  nb::python_error* raised = nullptr;  ///< By a signal handler. Owned.
+};
+thread_local Unlocked this_thread_unlocked;
+
+/// Runs the handlers of the signals that have come, and tells whether one has raised.
+bool has_handler_raised() {
+  const Unlocked before = this_thread_unlocked;
+  if (before.raised != nullptr) return true;
+  if (before.state == nullptr || !is_main_thread()) return false;
+  PyEval_RestoreThread(before.state);
+  this_thread_unlocked = {};
+  auto* raised = PyErr_CheckSignals() != 0 ? new nb::python_error() : nullptr;
+  this_thread_unlocked = {PyEval_SaveThread(), raised};
+  return raised != nullptr;
+}
+
 }  // namespace
 
 void watch_interpreter() {
+  detail::set_interruption_check(has_handler_raised);
   // The parent's tasks do not run in a child.
   pthread_atfork(nullptr, nullptr, [] { exit_holds = 0; });
   const auto wait_for_tasks = nb::cpp_function([] {
@@ -74,11 +95,15 @@ void watch_interpreter() {
   nb::module_::import_("atexit").attr("register")(wait_for_tasks);
 }
 
+PyThreadState* unlock() { return this_thread_unlocked.state = PyEval_SaveThread(); }
+
 void relock(PyThreadState* state) {
+  nb::python_error* raised = std::exchange(this_thread_unlocked, {}).raised;
   survive_exit([&] {
     PyEval_RestoreThread(state);
     destroy_dropped(nullptr);
   });
+  if (raised != nullptr) throw std::move(*std::unique_ptr<nb::python_error>(raised));
 }
 
 bool poll(const std::function<bool()>& is_done, double limit) {

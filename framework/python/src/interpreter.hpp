@@ -14,7 +14,10 @@ namespace backplane::python {
 
 void watch_interpreter();
 
-/// Takes the GIL back. A thread that comes too late for that stops here for good.
+/// Lets go of the GIL.
+PyThreadState* unlock();
+/// Takes the GIL back. A thread that comes too late for that stops here for good. Raises what a
+/// signal handler has raised during one of the framework's own waits.
 void relock(PyThreadState* state);
 
 /// Calls `work` without the GIL.
@@ -23,7 +26,7 @@ auto unlocked(const Work& work) {
   using Result = std::invoke_result_t<Work>;
   if constexpr (std::is_void_v<Result>) {
     std::exception_ptr failure;
-    PyThreadState* state = PyEval_SaveThread();
+    PyThreadState* state = unlock();
     try {
       work();
     } catch (...) {

@@ -1,5 +1,6 @@
 /// Ops by name, and the questions about routes.
 #include "interpreter.hpp"
+#include "plain_values.hpp"
 #include "values.hpp"
 
 namespace backplane::python {
@@ -7,7 +8,7 @@ namespace {
 
 using NamedNumbers = std::optional<std::map<std::string, Numbers>>;
 /// A tensor, or a dense one's shape and dtype.
-using Operands = std::vector<std::optional<std::variant<View, std::pair<Numbers, std::string>>>>;
+using Operands = Several<std::optional<std::variant<View, std::pair<Numbers, AnyDType>>>>;
 
 ops::CallOptions to_options(const std::vector<Number>& scalars, const NamedNumbers& attributes) {
   ops::CallOptions options;
@@ -18,8 +19,8 @@ ops::CallOptions to_options(const std::vector<Number>& scalars, const NamedNumbe
   return options;
 }
 
-void call_by_name(On on, std::string_view name, const std::vector<View>& outputs,
-                  const std::vector<View>& inputs, const std::vector<Number>& scalars,
+void call_by_name(On on, std::string_view name, const Several<View>& outputs,
+                  const Several<View>& inputs, const std::vector<Number>& scalars,
                   const NamedNumbers& attributes) {
   std::vector<Tensor> written(outputs.size()), read(inputs.size());
   std::transform(outputs.begin(), outputs.end(), written.begin(), std::mem_fn(&View::to_write));
@@ -42,13 +43,19 @@ ops::Layouts to_layouts(const Operands& operands) {
   return layouts;
 }
 
-ops::Routing ask_route(const Device& device, std::string_view name, const Operands& outputs,
-                       const Operands& inputs, const std::vector<Number>& scalars,
-                       const NamedNumbers& attributes) {
+struct RouteAnswer {
+  std::string route, reason;
+};
+
+RouteAnswer ask_route(const Device& device, std::string_view name, const Operands& outputs,
+                      const Operands& inputs, const std::vector<Number>& scalars,
+                      const NamedNumbers& attributes) {
   const ops::Layouts written = to_layouts(outputs);
   const ops::Layouts read = to_layouts(inputs);
   const ops::CallOptions options = to_options(scalars, attributes);
-  return unlocked([&] { return ops::route_of(device, name, written, read, options); });
+  const ops::Routing answer =
+      unlocked([&] { return ops::route_of(device, name, written, read, options); });
+  return {std::string(answer.route_name), answer.reason};
 }
 
 const char* route_name(const ops::Query& query) {
@@ -65,19 +72,17 @@ void bind_ops(nb::module_& module) {
       .def(nb::init<Device>(), "device"_a)
       .def_prop_ro("route", route_name, "native, dense_copies, cpu_fallback or refused.")
       .def_prop_ro("reason", text_of(&ops::Query::reason), "Why the backend declined, if it did.");
-  nb::class_<ops::Routing>(module, "Routing", "How a device would run an op.")
-      .def_ro("route", &ops::Routing::route_name,
+  nb::class_<RouteAnswer> routing(module, "Routing", "How a device would run an op.");
+  bind_plain_value(routing, &RouteAnswer::route, &RouteAnswer::reason);
+  routing
+      .def_ro("route", &RouteAnswer::route,
               "native, dense_copies, decomposed, cpu_fallback or refused.")
-      .def_prop_ro("reason", text_of(&ops::Routing::reason),
-                   "Why the backend declined, if it did.");
+      .def_prop_ro("reason", text_of(&RouteAnswer::reason), "Why the backend declined, if it did.");
   bind_standard_ops(module);
-  module.def("call", call_by_name, "stream"_a, "name"_a, "outputs"_a, "inputs"_a, nb::kw_only(),
-             "scalars"_a = nb::tuple(), "attributes"_a = nb::none(),
-             "Runs a vendor's op, such as \"acme.fft\".");
-  module.def(
-      "route_of", ask_route, "device"_a, "name"_a, "outputs"_a, "inputs"_a, nb::kw_only(),
-      "scalars"_a = nb::tuple(), "attributes"_a = nb::none(),
-      "Asks how an op would run. An operand is a tensor, a pair of a shape and a dtype, or None.");
+  module.def("run_named", call_by_name, "stream"_a, "name"_a, "outputs"_a, "inputs"_a, "scalars"_a,
+             "attributes"_a.none());
+  module.def("ask_route", ask_route, "device"_a, "name"_a, "outputs"_a, "inputs"_a, "scalars"_a,
+             "attributes"_a.none());
 }
 
 }  // namespace backplane::python

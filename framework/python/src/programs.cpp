@@ -2,6 +2,7 @@
 #include <boost/container/small_vector.hpp>
 
 #include "interpreter.hpp"
+#include "plain_values.hpp"
 #include "values.hpp"
 
 namespace backplane::python {
@@ -93,13 +94,13 @@ void bind_math(nb::module_& module) {
   }
   module.def(
       "astype",
-      [](const Operand& x, std::string_view dtype) {
+      [](const Operand& x, const AnyDType& dtype) {
         return math::astype(to_value(x), to_dtype(dtype));
       },
       "x"_a, "dtype"_a, "Casts as ops.copy does.");
   module.def(
       "bitcast",
-      [](const Operand& x, std::string_view dtype) {
+      [](const Operand& x, const AnyDType& dtype) {
         return math::bitcast(to_value(x), to_dtype(dtype));
       },
       "x"_a, "dtype"_a, "The same bits, as another dtype of that size.");
@@ -134,7 +135,7 @@ void trace_into(Program* made, const nb::callable& function, std::size_t paramet
 /// A call's operands, which borrow from Python's objects.
 template <class T>
 using Few = boost::container::small_vector<T, 8>;
-using Inputs = std::vector<std::variant<const View*, Number>>;
+using Inputs = Several<std::variant<const View*, Number>>;
 
 Few<ops::Input> to_inputs(const Inputs& given) {
   Few<ops::Input> inputs;
@@ -149,29 +150,58 @@ Few<ops::Input> to_inputs(const Inputs& given) {
   return inputs;
 }
 
-void map(On on, const std::vector<View>& written, const Inputs& read, const Program& program) {
+/// Runs `map` or `reduce`, and returns the outputs that it has made in place of those left out.
+/// With no list, all are.
+std::vector<View> run_program(const On& on, const ops::detail::Definition& op,
+                              std::optional<Several<std::optional<View>>> written,
+                              const Inputs& read, const Program& program,
+                              std::span<const ops::detail::Numbers> attributes) {
+  const Few<ops::Input> given = to_inputs(read);
+  const std::span inputs(given.data(), given.size());
+  std::vector<View> made;
+  if (!written || std::ranges::count(*written, false, &std::optional<View>::has_value) > 0) {
+    const Stream& stream = stream_for_results(on);
+    const ops::Layouts layouts =
+        ops::detail::outputs_of(stream.device(), op, inputs, program, attributes);
+    if (!written) written.emplace().resize(layouts.size());
+    if (written->size() != layouts.size())
+      refuse("the program has " + std::to_string(layouts.size()) + " results, for " +
+             std::to_string(written->size()) + " outputs");
+    const auto other = std::ranges::find(*written, true, &std::optional<View>::has_value);
+    const Dims shape = other != written->end() ? (*other)->tensor.shape() : layouts[0]->shape;
+    for (std::size_t i = 0; i < layouts.size(); ++i) {
+      if (!(*written)[i])
+        (*written)[i] =
+            made.emplace_back(View{unlocking(&Stream::empty)(stream, shape, layouts[i]->dtype)});
+    }
+  }
   Few<ops::Output> outputs;
-  for (const View& view : written) outputs.emplace_back(view.to_write());
-  const Few<ops::Input> inputs = to_inputs(read);
+  for (const std::optional<View>& view : *written) outputs.emplace_back(view->to_write());
   unlocked([&] {
-    ops::map(target_of(on), {outputs.data(), outputs.size()}, {inputs.data(), inputs.size()},
-             program);
+    ops::detail::run_program(target_of(on), op, {outputs.data(), outputs.size()}, inputs, program,
+                             attributes);
   });
+  return made;
 }
 
-void reduce(On on, const View& out, const Inputs& read, std::string_view kind,
-            const std::optional<Program>& program, const Numbers& axes,
-            const std::optional<Numbers>& shape) {
-  const auto& known = ops::detail::definition("reduce").attributes;
-  const auto which = static_cast<ops::Reduction>(position_of(
-      kind, std::ranges::find(known, "kind", &ops::detail::Parameter::name)->choices, "kind"));
-  const ops::ReductionOptions options{program.value_or(Program()), to_dims(axes),
-                                      shape ? std::optional(to_dims(*shape)) : std::nullopt};
-  const Tensor& written = out.to_write();
-  const Few<ops::Input> inputs = to_inputs(read);
-  unlocked([&] {
-    ops::reduce(target_of(on), written, {inputs.data(), inputs.size()}, which, options);
-  });
+std::vector<View> map(On on, std::optional<Several<std::optional<View>>> outputs,
+                      const Inputs& inputs, const Program& program) {
+  static const ops::detail::Definition& op = ops::detail::definition("map");
+  return run_program(on, op, std::move(outputs), inputs, program, {});
+}
+
+std::vector<View> reduce(On on, const std::optional<View>& out, const Inputs& inputs,
+                         std::string_view kind, const std::optional<Program>& program,
+                         const Numbers& axes, const std::optional<Numbers>& shape) {
+  static const ops::detail::Definition& op = ops::detail::definition("reduce");
+  const auto which = static_cast<std::int64_t>(position_of(
+      kind, std::ranges::find(op.attributes, "kind", &ops::detail::Parameter::name)->choices,
+      "kind"));
+  const Dims folded = to_dims(axes), sizes = shape ? to_dims(*shape) : Dims();
+  const std::array<ops::detail::Numbers, 3> attributes{
+      {{&which, 1}, {folded.data(), folded.size()}, {sizes.data(), sizes.size()}}};
+  return run_program(on, op, Several<std::optional<View>>{{out}}, inputs,
+                     program.value_or(Program()), attributes);
 }
 
 }  // namespace
@@ -183,13 +213,12 @@ void bind_programs(nb::module_& module, nb::module_& operations) {
   program.def("__init__", trace_into, "function"_a, "parameters"_a,
               "Calls the function once, with that many values.");
   bind_equality<Program>(program, [](const Program& self) { return self.hash(); });
+  bind_unchanging(program);
   auto functions = module.def_submodule("math");
   bind_math(functions);
-  operations.def("map", map, "stream"_a, "outputs"_a, "inputs"_a, "program"_a,
-                 ops::detail::definition("map").doc.data());
-  operations.def("reduce", reduce, "stream"_a, "out"_a, "inputs"_a, "kind"_a, nb::kw_only(),
-                 "program"_a = nb::none(), "axes"_a = nb::tuple(), "shape"_a = nb::none(),
-                 ops::detail::definition("reduce").doc.data());
+  operations.def("run_map", map, "stream"_a, "outputs"_a.none(), "inputs"_a, "program"_a);
+  operations.def("run_reduce", reduce, "stream"_a, "out"_a.none(), "inputs"_a, "kind"_a,
+                 "program"_a.none(), "axes"_a, "shape"_a.none());
 }
 
 }  // namespace backplane::python

@@ -1,5 +1,6 @@
 /// The config, and choosing a device.
 #include "interpreter.hpp"
+#include "plain_values.hpp"
 
 namespace backplane::python {
 namespace {
@@ -14,8 +15,9 @@ std::string to_text(const Setting& value) {
 }
 
 void bind_config(nb::module_& module) {
-  nb::class_<Config>(module, "Config", "Settings read from TOML. They never change.")
-      .def(nb::init<>(), "No settings; no file is read.")
+  nb::class_<Config> config(module, "Config", "Settings read from TOML. They never change.");
+  bind_unchanging(config);
+  config.def(nb::init<>(), "No settings; no file is read.")
       .def_static(
           "load",
           [](const std::optional<fs::path>& file) {
@@ -39,6 +41,7 @@ void bind_config(nb::module_& module) {
           },
           "backend"_a = "cpu", "index"_a = 0, nb::kw_only(), "seed"_a = nb::none(),
           "memory_limit"_a = nb::none(), "options"_a = nb::none())
+      .def_static("parse", &DeviceOption::parse, "text"_a, "Reads \"cuda\" or \"cuda:1\".")
       .def_ro("backend", &DeviceOption::backend)
       .def_ro("index", &DeviceOption::index)
       .def_ro("seed", &DeviceOption::seed)
@@ -47,18 +50,23 @@ void bind_config(nb::module_& module) {
       .def("__str__", [](const DeviceOption& self) { return to_string(self); })
       .def("__repr__",
            [](const DeviceOption& self) { return "<DeviceOption " + to_string(self) + ">"; });
-  bind_equality<DeviceOption>(
-      option, [](const DeviceOption& self) { return std::hash<std::string>()(to_string(self)); });
+  bind_plain_value(option, &DeviceOption::backend, &DeviceOption::index, &DeviceOption::seed,
+                   &DeviceOption::memory_limit, &DeviceOption::options);
 }
 
 void bind_reports(nb::module_& module) {
   nb::class_<Explanation> explanation(module, "Explanation", "Which device was picked, and why.");
-  nb::class_<Explanation::Setting>(explanation, "Setting")
-      .def_prop_ro("key", text_of(&Explanation::Setting::key))
+  nb::class_<Explanation::Setting> setting(explanation, "Setting");
+  nb::class_<Explanation::Candidate> candidate(explanation, "Candidate");
+  bind_plain_value(setting, &Explanation::Setting::key, &Explanation::Setting::value,
+                   &Explanation::Setting::origin);
+  bind_plain_value(candidate, &Explanation::Candidate::device, &Explanation::Candidate::reason);
+  bind_plain_value(explanation, &Explanation::selected, &Explanation::settings,
+                   &Explanation::candidates);
+  setting.def_prop_ro("key", text_of(&Explanation::Setting::key))
       .def_prop_ro("value", text_of(&Explanation::Setting::value))
       .def_prop_ro("origin", text_of(&Explanation::Setting::origin));
-  nb::class_<Explanation::Candidate>(explanation, "Candidate")
-      .def_prop_ro("device", text_of(&Explanation::Candidate::device))
+  candidate.def_prop_ro("device", text_of(&Explanation::Candidate::device))
       .def_prop_ro("reason", text_of(&Explanation::Candidate::reason));
   explanation.def_ro("selected", &Explanation::selected)
       .def_ro("settings", &Explanation::settings)
@@ -66,8 +74,12 @@ void bind_reports(nb::module_& module) {
       .def("__repr__", [](const Explanation& self) { return to_str(to_string(self)); });
 
   nb::class_<BackendInfo> backend(module, "BackendInfo", "A backend that was found.");
-  nb::class_<BackendInfo::Option>(backend, "Option")
-      .def_ro("name", &BackendInfo::Option::name)
+  nb::class_<BackendInfo::Option> option(backend, "Option");
+  bind_plain_value(option, &BackendInfo::Option::name, &BackendInfo::Option::type,
+                   &BackendInfo::Option::default_value, &BackendInfo::Option::help);
+  bind_plain_value(backend, &BackendInfo::name, &BackendInfo::path, &BackendInfo::status,
+                   &BackendInfo::reason, &BackendInfo::devices, &BackendInfo::options);
+  option.def_ro("name", &BackendInfo::Option::name)
       .def_ro("type", &BackendInfo::Option::type)
       .def_prop_ro("default_value", text_of(&BackendInfo::Option::default_value))
       .def_prop_ro("help", text_of(&BackendInfo::Option::help));
@@ -94,7 +106,8 @@ void bind_registry(nb::module_& module) {
       .def(nb::init<const Config&, const std::vector<fs::path>&>(), "config"_a, "host_folders"_a)
       .def("open", unlocking<Registry, Device, Text, Text>(&Registry::open), "selector"_a = "",
            nb::kw_only(), "profile"_a = "", "Opens the first candidate that works.")
-      .def("open", unlocking<Registry, Device, const DeviceOption&>(&Registry::open), "option"_a)
+      .def("open", unlocking(&Registry::open_in_profile), "option"_a, nb::kw_only(),
+           "profile"_a = "")
       .def("open_all", unlocking(&Registry::open_all), "selector"_a = "", nb::kw_only(),
            "profile"_a = "", "Opens every device that the first working entry covers.")
       .def("explain", unlocking(&Registry::explain), "selector"_a = "", nb::kw_only(),

@@ -1,4 +1,4 @@
-/// The standard ops. Each function, its signature and its docstring are made from the definition.
+/// Runs the standard ops, and describes them to write_ops.py, which gives each its function.
 #include <boost/container/small_vector.hpp>
 
 #include "interpreter.hpp"
@@ -21,15 +21,17 @@ struct Slot {
 };
 
 /// Outputs, and whatever has no default, are given by position. The rest are keywords.
-struct Slots {
-  explicit Slots(const Definition& op) {
+bool is_positional(const Slot& slot) {
+  return slot.list == Slot::outputs || slot.parameter->is(Parameter::required) ||
+         (slot.list == Slot::inputs && !slot.parameter->is(Parameter::optional));
+}
+
+struct StandardOp {
+  explicit StandardOp(const Definition& op) : definition(&op) {
     const auto add = [&](const std::vector<Parameter>& parameters, Slot::List list) {
       for (std::size_t i = 0; i < parameters.size(); ++i) {
-        const Parameter& parameter = parameters[i];
-        const bool is_positional = list == Slot::outputs || parameter.is(Parameter::required) ||
-                                   (list == Slot::inputs && !parameter.is(Parameter::optional));
-        if (!parameter.is(Parameter::supplied) || parameter.is(Parameter::optional))
-          (is_positional ? positional : keywords).push_back({&parameter, list, i});
+        if (!parameters[i].is(Parameter::supplied) || parameters[i].is(Parameter::optional))
+          slots.push_back({&parameters[i], list, i});
       }
     };
     add(op.outputs, Slot::outputs);
@@ -38,7 +40,8 @@ struct Slots {
     add(op.attributes, Slot::attributes);
   }
 
-  std::vector<Slot> positional, keywords;
+  const Definition* definition;
+  std::vector<Slot> slots;
 };
 
 bool takes_none(const Slot& slot) {
@@ -59,48 +62,27 @@ nb::object default_of(const Slot& slot) {
   return nb::int_(static_cast<std::int64_t>(*parameter.default_value));
 }
 
-const char* annotation_of(Type type) {
-  switch (type) {
+const char* type_of(const Parameter& parameter) {
+  switch (parameter.type) {
     case Type::tensor:
     case Type::any_tensor:
     case Type::indices:
-    case Type::positions: return "backplane._core.Tensor";
+    case Type::positions: return parameter.is(Parameter::broadcasts) ? "Tensor | float" : "Tensor";
     case Type::real:
-    case Type::number: return "float";
+    case Type::number: return parameter.is(Parameter::supplied) ? "int" : "float";
     case Type::flag: return "bool";
     case Type::choice: return "str";
     case Type::size2d: return "int | tuple[int, int]";
     case Type::list:
-    case Type::axes: return "int | collections.abc.Sequence[int]";
+    case Type::axes: return "int | Sequence[int]";
     case Type::integer:
     case Type::axis: break;
   }
   return "int";
 }
 
-std::string signature_of(const std::string& name, const Slots& slots) {
-  std::string text = "def " + name + "(stream: backplane._core.Stream | backplane._core.ops.Query";
-  const auto add = [&](const Slot& slot) {
-    text.append(", ").append(slot.parameter->name).append(": ");
-    text.append(slot.parameter->is(Parameter::supplied) ? "int"
-                                                        : annotation_of(slot.parameter->type))
-        .append(takes_none(slot) ? " | None" : "");
-  };
-  for (const Slot& slot : slots.positional) add(slot);
-  if (!slots.keywords.empty()) text += ", *";
-  for (const Slot& slot : slots.keywords) {
-    add(slot);
-    text.append(" = ").append(nb::repr(default_of(slot)).c_str());
-  }
-  return text + ") -> None";
-}
-
-/// An argument of the wrong type sends nanobind on to the next overload, or to its `TypeError`.
-template <class T>
-T converted(nb::handle value) {
-  T result{};
-  if (!nb::try_cast(value, result)) throw nb::next_overload();
-  return result;
+std::string annotation_of(const Slot& slot) {
+  return std::string(type_of(*slot.parameter)) + (takes_none(slot) ? " | None" : "");
 }
 
 /// One call's arguments. They are converted while the GIL is held.
@@ -114,107 +96,151 @@ class Call {
 
   void set(const Slot& slot, nb::handle value) {
     if (value.is_none()) {
-      if (!takes_none(slot)) throw nb::next_overload();
+      if (!takes_none(slot) && slot.list != Slot::outputs) refuse_type(slot, value);
     } else if (slot.list == Slot::outputs) {
-      outputs_[slot.index] = &converted<const View*>(value)->to_write();
+      outputs_[slot.index] = &converted<const View*>(slot, value)->to_write();
     } else if (slot.list == Slot::inputs) {
-      inputs_[slot.index] = &converted<const View*>(value)->tensor;
+      if (slot.parameter->is(Parameter::broadcasts) && !nb::isinstance<View>(value))
+        return numbers_.push_back({slot.index, converted<Number>(slot, value)});
+      inputs_[slot.index] = &converted<const View*>(slot, value)->tensor;
     } else if (slot.list == Slot::attributes) {
-      attributes_[slot.index] = numbers_of(*slot.parameter, value);
+      attributes_[slot.index] = numbers_of(slot, value);
     } else if (slot.index > scalars_.size()) {
       refuse(std::string(op_.name) + ": the " + std::string(slot.parameter->name) + " needs a " +
              std::string(op_.scalars[scalars_.size()].name));
     } else if (slot.parameter->type == Type::real) {
-      scalars_.emplace_back(converted<double>(value));
+      scalars_.emplace_back(converted<double>(slot, value));
     } else {
-      scalars_.push_back(converted<Number>(value).scalar);
+      scalars_.push_back(converted<Number>(slot, value).scalar);
     }
   }
 
-  void run(const On& on) const {
+  /// Returns the output, if it had to make one. No standard op needs more than its first.
+  std::optional<View> run(const On& on) {
+    const bool makes_output = outputs_[0] == nullptr && !op_.outputs[0].is(Parameter::optional);
+    const Stream* stream = makes_output ? &stream_for_results(on) : nullptr;
     List<ops::detail::Numbers> numbers;
     for (const Dims& values : attributes_) numbers.emplace_back(values.data(), values.size());
+    const std::span attributes(numbers.data(), numbers.size());
+    const std::span inputs(inputs_.data(), inputs_.size());
+    std::optional<View> made;
     unlocked([&] {
-      ops::detail::run(target_of(on), op_, {outputs_.data(), outputs_.size()},
-                       {inputs_.data(), inputs_.size()}, {scalars_.data(), scalars_.size()},
-                       {numbers.data(), numbers.size()});
+      const std::vector<Tensor> constants = numbers_as_tensors(target_of(on));
+      if (makes_output) {
+        const Layout layout =
+            *ops::detail::outputs_of(stream->device(), op_, inputs, attributes)[0];
+        outputs_[0] = &made.emplace(View{stream->empty(layout.shape, layout.dtype)}).tensor;
+      }
+      ops::detail::run(target_of(on), op_, {outputs_.data(), outputs_.size()}, inputs,
+                       {scalars_.data(), scalars_.size()}, attributes);
     });
+    return made;
   }
 
  private:
   template <class T>
   using List = boost::container::small_vector<T, 6>;
 
-  static Dims numbers_of(const Parameter& attribute, nb::handle value) {
-    if (attribute.type == Type::axes) return to_dims(converted<Numbers>(value));
-    if (attribute.type == Type::flag) return {converted<bool>(value) ? 1 : 0};
+  [[noreturn]] void refuse_type(const Slot& slot, nb::handle value) const {
+    const std::string message = std::string(op_.name) + ": " + std::string(slot.parameter->name) +
+                                " must be " + annotation_of(slot) + ", not " +
+                                nb::inst_name(value).c_str();
+    throw nb::type_error(message.c_str());
+  }
+
+  template <class T>
+  T converted(const Slot& slot, nb::handle value) const {
+    T result{};
+    if (!nb::try_cast(value, result)) refuse_type(slot, value);
+    return result;
+  }
+
+  Dims numbers_of(const Slot& slot, nb::handle value) const {
+    const Parameter& attribute = *slot.parameter;
+    if (attribute.type == Type::axes) return to_dims(converted<Numbers>(slot, value));
+    if (attribute.type == Type::flag) return {converted<bool>(slot, value) ? 1 : 0};
     if (attribute.type == Type::choice) {
-      return {static_cast<std::int64_t>(
-          position_of(converted<std::string>(value), attribute.choices, attribute.name.data()))};
+      return {static_cast<std::int64_t>(position_of(converted<std::string>(slot, value),
+                                                    attribute.choices, attribute.name.data()))};
     }
     if (std::pair<std::int64_t, std::int64_t> both;
         attribute.type == Type::size2d && nb::try_cast(value, both))
       return {both.first, both.second};
-    return {converted<std::int64_t>(value)};
+    return {converted<std::int64_t>(slot, value)};
+  }
+
+  /// As in NumPy, a number takes the dtype of the tensors beside it.
+  DType dtype_for(std::size_t input) const {
+    if (op_.inputs[input].type == Type::indices) return DType::i64;
+    if (outputs_[0] != nullptr) return outputs_[0]->dtype();
+    const Tensor* widest = nullptr;
+    for (std::size_t i = 0; i < inputs_.size(); ++i) {
+      if (inputs_[i] != nullptr && op_.inputs[i].type == Type::tensor &&
+          (widest == nullptr || size_of(inputs_[i]->dtype()) > size_of(widest->dtype())))
+        widest = inputs_[i];
+    }
+    if (widest != nullptr) return widest->dtype();
+    const bool has_real = std::ranges::any_of(numbers_, [](const auto& entry) {
+      return entry.second.scalar.raw().type == BP_SCALAR_F64;
+    });
+    return has_real ? DType::f64 : DType::i64;
+  }
+
+  /// Puts a tensor of rank 0 in place of each input that is a number.
+  std::vector<Tensor> numbers_as_tensors(ops::Target target) {
+    std::vector<Tensor> made;
+    made.reserve(numbers_.size());
+    for (const auto& [input, number] : numbers_) {
+      const Stream stream =
+          target.stream != nullptr ? *target.stream : target.query->device.stream();
+      inputs_[input] = &made.emplace_back(stream.empty({}, dtype_for(input)));
+      if (target.stream != nullptr) ops::fill(stream, made.back(), number.scalar);
+    }
+    return made;
   }
 
   const Definition& op_;
   List<const Tensor*> outputs_, inputs_;
+  std::vector<std::pair<std::size_t, Number>> numbers_;  ///< By the input that each stands for.
   List<ops::Scalar> scalars_;
   List<Dims> attributes_;
 };
 
-template <std::size_t>
-using Handle = nb::handle;
-
-/// nanobind needs the numbers of positional and keyword parameters at compile time.
-template <std::size_t... P, std::size_t... K>
-void define(nb::module_& module, const Definition& op, const Slots& slots,
-            std::index_sequence<P...> /*positional*/, std::index_sequence<K...> /*keywords*/) {
-  const std::string name(op.host_name.empty() ? op.name : op.host_name);
-  const std::string signature = signature_of(name, slots);
-  const auto function = [&op, slots](On on, Handle<P>... positional, Handle<K>... keywords) {
-    Call call(op);
-    (call.set(slots.positional[P], positional), ...);
-    (call.set(slots.keywords[K], keywords), ...);
-    call.run(on);
-  };
-  const auto argument = [](const Slot& slot) {
-    return nb::arg(slot.parameter->name.data()).none();
-  };
-  if constexpr (sizeof...(K) == 0) {
-    module.def(name.c_str(), function, "stream"_a, argument(slots.positional[P])...,
-               nb::sig(signature.c_str()), op.doc.data());
-  } else {
-    module.def(name.c_str(), function, "stream"_a, argument(slots.positional[P])..., nb::kw_only(),
-               (argument(slots.keywords[K]) = default_of(slots.keywords[K]))...,
-               nb::sig(signature.c_str()), op.doc.data());
-  }
+std::optional<View> run_standard_op(const StandardOp& op, On on, const nb::args& arguments) {
+  if (arguments.size() != op.slots.size())
+    throw nb::type_error("it takes one argument for each parameter");
+  Call call(*op.definition);
+  for (std::size_t i = 0; i < op.slots.size(); ++i) call.set(op.slots[i], arguments[i]);
+  return call.run(on);
 }
 
-template <std::size_t Positional = 1, std::size_t Keywords = 0>
-void define_with_counts(nb::module_& module, const Definition& op, const Slots& slots) {
-  if constexpr (Positional > 5 || Keywords > 6) {
-    throw std::logic_error(std::string(op.name) +
-                           " has more parameters than Python's binding takes");
-  } else if (slots.positional.size() > Positional) {
-    define_with_counts<Positional + 1, Keywords>(module, op, slots);
-  } else if (slots.keywords.size() > Keywords) {
-    define_with_counts<Positional, Keywords + 1>(module, op, slots);
-  } else {
-    define(module, op, slots, std::make_index_sequence<Positional>(),
-           std::make_index_sequence<Keywords>());
+std::map<std::string_view, StandardOp> standard_ops() {
+  std::map<std::string_view, StandardOp> all;
+  for (const Definition* op : ops::detail::definitions()) {
+    // Those that take a program are in programs.cpp.
+    if (op->inputs.empty() || !op->inputs[0].is(Parameter::repeated)) all.emplace(op->name, *op);
   }
+  return all;
 }
 
 }  // namespace
 
 void bind_standard_ops(nb::module_& module) {
-  for (const Definition* op : ops::detail::definitions()) {
-    // Those that take a program are in programs.cpp.
-    if (op->inputs.empty() || !op->inputs[0].is(Parameter::repeated))
-      define_with_counts(module, *op, Slots(*op));
-  }
+  nb::class_<Slot>(module, "Parameter")
+      .def_prop_ro("name", [](const Slot& self) { return self.parameter->name; })
+      .def_prop_ro("annotation", annotation_of)
+      .def_prop_ro("is_positional", is_positional)
+      .def_prop_ro("default", default_of)
+      .def_prop_ro("choices", [](const Slot& self) {
+        return std::vector(self.parameter->choices.begin(), self.parameter->choices.end());
+      });
+  nb::class_<StandardOp>(module, "StandardOp")
+      .def_prop_ro("doc", [](const StandardOp& self) { return self.definition->doc; })
+      .def_prop_ro("has_inputs",
+                   [](const StandardOp& self) { return !self.definition->inputs.empty(); })
+      .def_ro("parameters", &StandardOp::slots)
+      .def("run", run_standard_op, "stream"_a, "arguments"_a);
+  module.def("standard_ops", standard_ops);
 }
 
 }  // namespace backplane::python

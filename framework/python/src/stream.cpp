@@ -71,7 +71,7 @@ nb::class_<Stream> bind_stream(nb::module_& module) {
   stream.def_prop_ro("device", &Stream::device)
       .def(
           "empty",
-          [](const Stream& self, const Numbers& shape, std::string_view dtype) {
+          [](const Stream& self, const Numbers& shape, const AnyDType& dtype) {
             return View{unlocking(&Stream::empty)(self, to_dims(shape), to_dtype(dtype))};
           },
           "shape"_a, "dtype"_a = "f32", "An uninitialised dense tensor.")

@@ -14,6 +14,34 @@ View view_by(const View& self, const Numbers& numbers) {
   return {(self.tensor.*make)(to_dims(numbers)), self.read_only};
 }
 
+/// The same, for numbers that are given one by one.
+template <Tensor (Tensor::*make)(const Dims&) const>
+View view_by_each(const View& self, const nb::args& numbers) {
+  std::vector<std::int64_t> list;
+  if (!nb::try_cast(numbers, list)) throw nb::next_overload();
+  return view_by<make>(self, list);
+}
+
+View with_axes_reversed(const View& self) {
+  Dims axes;
+  for (auto axis = std::ssize(self.tensor.shape()); axis-- > 0;) axes.push_back(axis);
+  return {self.tensor.permute(axes), self.read_only};
+}
+
+std::int64_t row_count(const View& self) {
+  if (self.tensor.rank() == 0) throw nb::type_error("a tensor of rank 0 has no length");
+  return self.tensor.shape()[0];
+}
+
+std::string heading_of(const Tensor& tensor) {
+  return "<Tensor " + describe(tensor.layout()) + " on " + tensor.device().id() + ">";
+}
+
+std::string with_values(const View& self) {
+  const std::string heading = heading_of(self.tensor);
+  return may_wait_here() ? values_in_words(self.tensor) + "\n" + heading : heading;
+}
+
 }  // namespace
 
 Pinned::Pinned(const Device& device, const Dims& shape, DType dtype) {
@@ -78,13 +106,35 @@ std::pair<nb::class_<View>, nb::class_<Pinned>> bind_tensors(nb::module_& module
             return View{self.tensor.transpose(first, second), self.read_only};
           },
           "first"_a = -2, "second"_a = -1, "Swaps two axes.")
+      .def_prop_ro("T", with_axes_reversed, "The view with its axes in reverse order.")
       .def("permute", view_by<&Tensor::permute>, "axes"_a)
+      .def("permute", view_by_each<&Tensor::permute>,
+           nb::sig("def permute(self, *axes: int) -> Tensor"))
       .def("reshape", view_by<&Tensor::reshape>, "shape"_a, "One size may be -1.")
+      .def("reshape", view_by_each<&Tensor::reshape>,
+           nb::sig("def reshape(self, *shape: int) -> Tensor"))
       .def("broadcast", view_by<&Tensor::broadcast>, "shape"_a)
-      .def("__repr__", [](const View& self) {
-        return "<Tensor " + describe(self.tensor.layout()) + " on " + self.tensor.device().id() +
-               ">";
-      });
+      .def(
+          "__getitem__",
+          [](const View& self, nb::handle key) {
+            return View{indexed(self.tensor, key), self.read_only};
+          },
+          nb::arg().none(), "Takes integers, slices whose step is positive, ... and None.")
+      .def("__len__", row_count)
+      .def(
+          "__iter__",
+          [](nb::pointer_and_handle<View> self) {
+            const nb::module_ builtins = nb::module_::import_("builtins");
+            return builtins.attr("map")(self.h.attr("__getitem__"),
+                                        builtins.attr("range")(row_count(*self.p)));
+          },
+          nb::sig("def __iter__(self) -> collections.abc.Iterator[Tensor]"))
+      .def(
+          "__bool__", [](const View& /*self*/) { return true; },
+          "True, whatever its length and its values.")
+      .def("__repr__", [](const View& self) { return heading_of(self.tensor); })
+      .def("__str__", with_values,
+           "Waits for the values, unless it is in a host task or a graph's body.");
 
   nb::class_<Pinned> pinned(module, "HostBuffer",
                             "A dense host array that its device's streams copy asynchronously.");

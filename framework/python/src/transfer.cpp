@@ -57,16 +57,17 @@ void download_array(const Stream& stream, nb::handle array, const View& src) {
   with_elements(dst, tensor.dtype(), [&](auto elements) { stream.download(elements, tensor); });
 }
 
+nb::object new_array(const Dims& shape, const char* dtype) {
+  return nb::module_::import_("numpy").attr("empty")(to_tuple(shape), dtype);
+}
+
 nb::object download_new(const Stream& stream, const View& src) {
   const DType dtype = src.tensor.dtype();
   if (dtype == DType::bf16) {
     throw Error(ErrorCode::unsupported,
                 "NumPy has no bf16: cast with ops.copy first, or download into a PyTorch tensor");
   }
-  const std::string code =
-      dtype == DType::boolean ? "?" : to_string(dtype)[0] + std::to_string(size_of(dtype));
-  nb::object array =
-      nb::module_::import_("numpy").attr("empty")(to_tuple(src.tensor.shape()), code);
+  nb::object array = new_array(src.tensor.shape(), numpy_name(dtype));
   download_array(stream, array, src);
   return array;
 }
@@ -78,10 +79,75 @@ void copy_memory(const Stream& stream, const View& dst, const View& src) {
   unlocking (&Stream::copy)(stream, dst.to_write().memory(), src.tensor.memory());
 }
 
+View new_tensor(const Stream& stream, const Dims& shape, DType dtype) {
+  return {unlocking(&Stream::empty)(stream, shape, dtype)};
+}
+
+View cast_to(const Stream& stream, const View& src, DType dtype) {
+  View made = new_tensor(stream, src.tensor.shape(), dtype);
+  unlocked([&] { ops::copy(stream, made.tensor, src.tensor); });
+  return made;
+}
+
+/// `src` on the stream's device.
+View brought_here(const Stream& stream, const View& src) {
+  if (src.tensor.device() == stream.device()) return src;
+  const Stream there = stream_after(src.tensor);
+  const View dense = src.tensor.is_dense() ? src : cast_to(there, src, src.tensor.dtype());
+  View made = new_tensor(stream, src.tensor.shape(), src.tensor.dtype());
+  unlocked([&] { stream.wait(there.record()); });
+  copy_memory(stream, made, dense);
+  return made;
+}
+
+View as_tensor(const Stream& stream, nb::handle data, const std::optional<AnyDType>& wanted) {
+  const std::optional<DType> dtype = wanted ? std::optional(to_dtype(*wanted)) : std::nullopt;
+  const auto in_dtype = [&](const View& view) {
+    return dtype && dtype != view.tensor.dtype() ? cast_to(stream, view, *dtype) : view;
+  };
+  if (nb::isinstance<View>(data)) return in_dtype(brought_here(stream, nb::cast<View>(data)));
+  // NumPy has no bf16, so it cannot read such an array.
+  if (nb::ndarray<nb::ro> other; !nb::isinstance<Pinned>(data) &&
+                                 nb::try_cast(data, other, false) &&
+                                 other.dtype() == to_dlpack(DType::bf16)) {
+    const View made = new_tensor(stream, shape_of(other), DType::bf16);
+    upload_array(stream, made, data);
+    return in_dtype(made);
+  }
+  const nb::module_ numpy = nb::module_::import_("numpy");
+  const DType own = dtype ? *dtype : to_dtype(AnyDType{numpy.attr("asarray")(data).attr("dtype")});
+  const nb::object array =
+      numpy.attr("require")(data, numpy_name(own == DType::bf16 ? DType::f32 : own), "CAE");
+  const Source src = nb::cast<Source>(array);
+  View made = new_tensor(stream, shape_of(src), own);
+  if (own != DType::bf16) {
+    upload_array(stream, made, array);
+    return made;
+  }
+  const std::span floats(static_cast<const float*>(src.data()), src.size());
+  unlocked(
+      [&] { stream.upload(made.tensor, std::vector<BFloat16>(floats.begin(), floats.end())); });
+  return made;
+}
+
 }  // namespace
+
+std::string values_in_words(const Tensor& tensor) {
+  const Stream stream = stream_after(tensor);
+  if (tensor.dtype() != DType::bf16) return nb::str(download_new(stream, {tensor})).c_str();
+  heed_signals_until(stream);
+  const std::vector<BFloat16> values = unlocked([&] { return stream.download<BFloat16>(tensor); });
+  const nb::object array = new_array(tensor.shape(), "float32");
+  std::ranges::transform(values, static_cast<float*>(nb::cast<Destination>(array).data()),
+                         [](BFloat16 value) { return static_cast<float>(value); });
+  return nb::str(array).c_str();
+}
 
 void bind_transfers(nb::class_<Stream>& stream) {
   stream
+      .def("asarray", as_tensor, "data"_a, "dtype"_a = nb::none(),
+           "A tensor with the values of an array, a list or a number. Its dtype is what "
+           "numpy.asarray would give. A tensor of this device and dtype is not copied.")
       .def(
           "upload",
           [](const Stream& self, const View& dst, Pinned& src) {

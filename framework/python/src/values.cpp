@@ -32,10 +32,25 @@ std::size_t position_of(std::string_view name, std::span<const std::string_view>
   refuse(message);
 }
 
-DType to_dtype(std::string_view name) {
+const char* numpy_name(DType dtype) {
+  constexpr std::array<const char*, all_dtypes.size()> names{
+      "float16", "bfloat16", "float32", "float64", "int8",   "uint8", "int32",
+      "int64",   "bool",     "int16",   "uint16",  "uint32", "uint64"};
+  return names[std::ranges::find(all_dtypes, dtype) - all_dtypes.begin()];
+}
+
+// NumPy's short codes are not taken, since its "i8" has 64 bits.
+DType to_dtype(const AnyDType& dtype) {
+  const nb::object text =
+      nb::isinstance<nb::str>(dtype.given)
+          ? dtype.given
+          : nb::object(nb::module_::import_("numpy").attr("dtype")(dtype.given).attr("name"));
+  const std::string_view name = nb::cast<std::string_view>(text);
   std::array<std::string_view, all_dtypes.size()> names;
-  std::transform(all_dtypes.begin(), all_dtypes.end(), names.begin(),
-                 [](DType dtype) { return to_string(dtype); });
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    names[i] = to_string(all_dtypes[i]);
+    if (name == names[i] || name == numpy_name(all_dtypes[i])) return all_dtypes[i];
+  }
   return all_dtypes[position_of(name, names, "dtype")];
 }
 

@@ -19,7 +19,13 @@ Shape to_tuple(const Dims& dims);
 std::size_t position_of(std::string_view name, std::span<const std::string_view> names,
                         const char* what);
 
-DType to_dtype(std::string_view name);
+/// A dtype's name here or in NumPy, or whatever else `numpy.dtype` takes but a string.
+struct AnyDType {
+  nb::object given;
+};
+DType to_dtype(const AnyDType& dtype);
+/// Such as "float32".
+const char* numpy_name(DType dtype);
 /// Throws `BufferError` for one that Backplane does not have.
 DType to_dtype(nb::dlpack::dtype dtype);
 nb::dlpack::dtype to_dlpack(DType dtype);
@@ -47,7 +53,30 @@ struct Number {
   bool is_bool = false;
 };
 
+/// A sequence that is not a `Tensor`, which would otherwise pass for the list of its rows.
+template <class T>
+struct Several : std::vector<T> {};
+
 }  // namespace backplane::python
+
+template <class T>
+struct nanobind::detail::type_caster<backplane::python::Several<T>>
+    : list_caster<backplane::python::Several<T>, T> {
+  bool from_python(handle source, std::uint32_t flags, cleanup_list* cleanup) noexcept {
+    return !isinstance<backplane::python::View>(source) &&
+           list_caster<backplane::python::Several<T>, T>::from_python(source, flags, cleanup);
+  }
+};
+
+template <>
+struct nanobind::detail::type_caster<backplane::python::AnyDType> {
+  NB_TYPE_CASTER(backplane::python::AnyDType, const_name("numpy.typing.DTypeLike"))
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    value.given = borrow(source);
+    return !source.is_none();
+  }
+};
 
 template <>
 struct nanobind::detail::type_caster<backplane::python::Number> {

@@ -121,22 +121,41 @@ const ops::Implementation* hosts_version(DeviceState& device, std::string_view n
   return OpContext::of(device).settings().find_op(name, device.settings().option.backend);
 }
 
-/// The attributes of a standard op in the order of its definition.
-std::vector<Numbers> in_order(const OpDefinition& op, const ops::Attributes& given) {
-  std::vector<Numbers> ordered(op.attributes.size());
-  for (const auto& [name, values] : given) {
-    const auto found = std::ranges::find(op.attributes, name, &Parameter::name);
-    if (found == op.attributes.end() || found->is(Parameter::supplied)) {
-      std::vector<std::string> known;
-      known.reserve(op.attributes.size());
-      for (const Parameter& attribute : op.attributes) {
-        if (!attribute.is(Parameter::supplied)) known.emplace_back(attribute.name);
-      }
-      refuse(op.name, " has no attribute ", quote(name), "; ", suggest(name, known));
+/// A program's call, with its numbers taken out of the inputs. `attributes` points into it.
+struct ProgramArguments {
+  [[gnu::always_inline]] ProgramArguments(const ops::detail::Definition& op,
+                                          std::span<const ops::Input> inputs,
+                                          const Program& program,
+                                          std::span<const Numbers> further) {
+    for (const ops::Input& input : inputs) {
+      kinds.push_back(static_cast<std::int64_t>(input.kind()));
+      if (input.kind() != ops::Input::Kind::tensor) scalars.push_back(input.number());
     }
-    ordered[found - op.attributes.begin()] = values;
+    // The third is the origin, which only a decomposition has.
+    all = {TraceAccess::words_of(program), as_span(kinds)};
+    if (further.size() > all.size() - 3)
+      refuse(op.name, " has attributes that this version of Backplane does not know");
+    std::ranges::copy(further, all.begin() + 3);
+    attributes = {all.data(), further.empty() ? 2 : 3 + further.size()};
   }
-  return ordered;
+
+  boost::container::small_vector<std::int64_t, 16> kinds;
+  boost::container::small_vector<ops::Scalar, 16> scalars;
+  std::array<Numbers, 6> all;
+  std::span<const Numbers> attributes;
+};
+
+ops::Layouts proposed_outputs(const Device& device, const ops::detail::Definition& op,
+                              std::size_t count, std::span<const Tensor* const> inputs,
+                              std::span<const Numbers> attributes) {
+  OpCall call(static_cast<const OpDefinition&>(op), count, inputs.size());
+  call.attributes = attributes;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (is_given(inputs[i])) call.operands[count + i].layout = &inputs[i]->layout();
+  }
+  ops::Layouts outputs(count);
+  propose_outputs(state_of(device), call, outputs);
+  return outputs;
 }
 
 std::string_view name_of(ops::Route route) {
@@ -148,13 +167,6 @@ std::string_view name_of(ops::Route route) {
     case ops::Route::refused: break;
   }
   return "refused";
-}
-
-[[noreturn]] void refuse_unknown_op(ErrorCode code, std::string_view name) {
-  std::vector<std::string> known;
-  for (const auto* op : ops::detail::definitions()) known.emplace_back(op->name);
-  fail(code, "this version of Backplane has no standard op ", quote(name), "; ",
-       suggest(name, known));
 }
 
 }  // namespace
@@ -194,20 +206,10 @@ void detail::run_program(Target target, const Definition& op, std::span<const Ou
                          std::span<const Input> inputs, const Program& program,
                          std::span<const Numbers> attributes) {
   DeviceState& device = target_device(target);
-  boost::container::small_vector<std::int64_t, 16> kinds;
-  boost::container::small_vector<Scalar, 16> scalars;
-  for (const Input& input : inputs) {
-    kinds.push_back(static_cast<std::int64_t>(input.kind()));
-    if (input.kind() != Input::Kind::tensor) scalars.push_back(input.number());
-  }
-  // The third is the origin, which only a decomposition has.
-  std::array<Numbers, 6> all{TraceAccess::words_of(program), as_span(kinds)};
-  if (attributes.size() > all.size() - 3)
-    refuse(op.name, " has attributes that this version of Backplane does not know");
-  std::ranges::copy(attributes, all.begin() + 3);
-
-  OpCall call(static_cast<const OpDefinition&>(op), outputs.size(), inputs.size() - scalars.size());
-  call.attributes = {all.data(), attributes.empty() ? 2 : 3 + attributes.size()};
+  const ProgramArguments arguments(op, inputs, program, attributes);
+  OpCall call(static_cast<const OpDefinition&>(op), outputs.size(),
+              inputs.size() - arguments.scalars.size());
+  call.attributes = arguments.attributes;
   std::size_t next = 0;
   for (const Output& output : outputs)
     set_operand(device, call, next++, output.tensor(), Use::write);
@@ -215,7 +217,26 @@ void detail::run_program(Target target, const Definition& op, std::span<const Ou
     if (input.kind() == Input::Kind::tensor)
       set_operand(device, call, next++, input.tensor(), Use::read);
   }
-  plan_and_run(target, device, call, as_span(scalars));
+  plan_and_run(target, device, call, as_span(arguments.scalars));
+}
+
+Layouts detail::outputs_of(const Device& device, const Definition& op,
+                           std::span<const Tensor* const> inputs,
+                           std::span<const Numbers> attributes) {
+  return proposed_outputs(device, op, op.outputs.size(), inputs, attributes);
+}
+
+Layouts detail::outputs_of(const Device& device, const Definition& op,
+                           std::span<const Input> inputs, const Program& program,
+                           std::span<const Numbers> attributes) {
+  const ProgramArguments arguments(op, inputs, program, attributes);
+  std::vector<const Tensor*> tensors;
+  for (const Input& input : inputs) {
+    if (input.kind() == Input::Kind::tensor) tensors.push_back(&input.tensor());
+  }
+  const bool has_several = program && op.outputs[0].is(Parameter::repeated);
+  const std::size_t count = has_several ? Trace(TraceAccess::words_of(program)).results.size() : 1;
+  return proposed_outputs(device, op, count, tensors, arguments.attributes);
 }
 
 void detail::run(Target target, std::string_view name, std::span<const Tensor> outputs,

@@ -28,6 +28,8 @@ class Checker {
 
   void expect_rank(std::size_t operand, std::size_t rank);
   void expect_some_axis(std::size_t operand);
+  /// The dtype that a left-out output gets from now on, in place of the op's.
+  void propose_dtype(DType dtype) { dtype_ = dtype; }
   /// Gives the shape to a required output that is left out, where that is allowed.
   void propose_shape(std::size_t operand, const Dims& shape);
   /// The same, and an operand that is there must have it.

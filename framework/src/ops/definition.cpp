@@ -58,6 +58,30 @@ const OpDefinition& definition_of(OpId id) {
 
 const OpDefinition& named_op_definition() { return known_definitions().named; }
 
+void refuse_unknown_op(ErrorCode code, std::string_view name) {
+  std::vector<std::string> known;
+  for (const auto* op : known_definitions().listed) known.emplace_back(op->name);
+  fail(code, "this version of Backplane has no standard op ", quote(name), "; ",
+       suggest(name, known));
+}
+
+std::vector<Numbers> in_order(const OpDefinition& op, const ops::Attributes& given) {
+  std::vector<Numbers> ordered(op.attributes.size());
+  for (const auto& [name, values] : given) {
+    const auto found = std::ranges::find(op.attributes, name, &Parameter::name);
+    if (found == op.attributes.end() || found->is(Parameter::supplied)) {
+      std::vector<std::string> known;
+      known.reserve(op.attributes.size());
+      for (const Parameter& attribute : op.attributes) {
+        if (!attribute.is(Parameter::supplied)) known.emplace_back(attribute.name);
+      }
+      refuse(op.name, " has no attribute ", quote(name), "; ", suggest(name, known));
+    }
+    ordered[found - op.attributes.begin()] = values;
+  }
+  return ordered;
+}
+
 void check_op_name(std::string_view name) {
   constexpr std::string_view letters =
       "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.";

@@ -1,6 +1,7 @@
 /// All that the framework knows about an op. The rest of ops/ has no fact about any single one.
 #pragma once
 
+#include <backplane/named_op.hpp>
 #include <backplane/op_definition.hpp>
 
 namespace backplane::detail {
@@ -54,6 +55,11 @@ const OpDefinition* find_definition(std::string_view name);
 const OpDefinition& definition_of(OpId id);
 /// The one definition of all vendors' and hosts' ops, about which the framework assumes the worst.
 const OpDefinition& named_op_definition();
+
+/// Suggests the name that may have been meant.
+[[noreturn]] void refuse_unknown_op(ErrorCode code, std::string_view name);
+/// The attributes that a host has given by name, in the order of the definition.
+std::vector<Numbers> in_order(const OpDefinition& op, const ops::Attributes& given);
 
 /// Throws `invalid_argument` unless it can name a vendor's or a host's op.
 void check_op_name(std::string_view name);

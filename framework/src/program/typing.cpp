@@ -37,7 +37,7 @@ class Typist {
       }
     }
     for (const TraceStep& step : std::span(trace.steps).subspan(terms_.size())) add(step);
-    for (std::size_t i = 0; i < trace.results.size(); ++i) {
+    for (std::size_t i = 0; i < operands.outputs.size(); ++i) {
       const Term& result = terms_[trace.results[i]];
       const DType dtype = operands.is_folded
                               ? primitives::accumulator_of(result.dtype, operands.outputs[i])
@@ -48,6 +48,7 @@ class Typist {
   }
 
   primitives::Code code() const { return builder_.finish(); }
+  DType dtype_of_step(std::int64_t step) const { return terms_[step].dtype; }
 
  private:
   void add(const TraceStep& step) {
@@ -138,6 +139,13 @@ std::vector<ParameterUse> parameter_uses(const Trace& trace) {
 
 primitives::Code type_program(const Trace& trace, const ProgramOperands& operands) {
   return Typist(trace, operands).code();
+}
+
+std::vector<DType> dtypes_of_results(const Trace& trace, const ProgramOperands& operands) {
+  const Typist typist(trace, operands);
+  std::vector<DType> dtypes;
+  for (const std::int64_t result : trace.results) dtypes.push_back(typist.dtype_of_step(result));
+  return dtypes;
 }
 
 }  // namespace backplane::detail

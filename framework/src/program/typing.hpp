@@ -27,5 +27,7 @@ struct ProgramOperands {
 };
 
 primitives::Code type_program(const Trace& trace, const ProgramOperands& operands);
+/// The dtype of each result before any cast. `operands` has no outputs.
+std::vector<DType> dtypes_of_results(const Trace& trace, const ProgramOperands& operands);
 
 }  // namespace backplane::detail

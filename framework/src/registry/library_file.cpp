@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <algorithm>
 #include <cstring>
 #include <fstream>
 
@@ -56,6 +57,22 @@ void check_library_file(const std::filesystem::path& file) {
            " bytes, in the middle of its code or data; copy it again");
     }
   }
+}
+
+std::string what_to_install(const std::string& loader_message) {
+  // The loader starts with the path of a file that it has found, or the name of one that it has
+  // not.
+  const std::string library = loader_message.substr(0, loader_message.find(':'));
+  const std::size_t suffix = library.find(".so");
+  if (suffix == std::string::npos || library.find_first_of("/ ") != std::string::npos) return {};
+  std::string advice = cat("; install ", library, ", or put its folder in LD_LIBRARY_PATH");
+  if (library.size() <= suffix + 4) return advice;
+  // Debian's policy names a library's package after the library.
+  std::string package = lower(library.substr(0, suffix));
+  std::ranges::replace(package, '_', '-');
+  return cat(advice, " (on Debian and Ubuntu, try: apt install ", package,
+             package.find_last_of("0123456789") == suffix - 1 ? "-" : "",
+             library.substr(suffix + 4), ")");
 }
 
 }  // namespace backplane::detail

@@ -122,7 +122,8 @@ bp_plugin_entry* find_entry(const std::filesystem::path& file) {
   library.load(file, mode, failed);
   if (failed) {
     const char* cause = dlerror();  // Boost's own code is the same for every cause.
-    broken("it does not load: ", cause != nullptr ? cause : failed.message());
+    const std::string text = cause != nullptr ? cause : failed.message();
+    broken("it does not load: ", text, what_to_install(text));
   }
   if (!library.has("backplane_plugin_entry")) {
     broken("it has no symbol backplane_plugin_entry, so it is not a Backplane plugin");

@@ -13,6 +13,7 @@
 #include <optional>
 #include <system_error>
 
+#include "core/interruption.hpp"
 #include "core/log.hpp"
 #include "registry/discovery.hpp"
 
@@ -69,16 +70,21 @@ pid_t spawn(std::vector<std::string> command, int result) {
   return child;
 }
 
-/// What comes before the end of a line or of the pipe; nothing, if the time runs out.
+/// What comes before the end of a line or of the pipe; nothing, if the time runs out or the thread
+/// is interrupted.
 std::optional<std::string> read_line(int from, double seconds) {
   using Clock = std::chrono::steady_clock;
   const auto deadline = Clock::now() + std::chrono::duration<double>(seconds);
   std::string line;
   while (line.find('\n') == std::string::npos && line.size() < 65536) {
-    const std::chrono::duration<double, std::milli> left = deadline - Clock::now();
+    const std::chrono::duration<double, std::milli> left =
+        std::min<Seconds>(deadline - Clock::now(), between_interruption_checks);
     if (left.count() <= 0) return std::nullopt;
     pollfd watched{from, POLLIN, 0};
-    if (poll(&watched, 1, static_cast<int>(left.count()) + 1) <= 0) continue;
+    if (poll(&watched, 1, static_cast<int>(left.count()) + 1) <= 0) {
+      if (is_interrupted()) return std::nullopt;
+      continue;
+    }
     std::array<char, 4096> part{};
     const ssize_t length = read(from, part.data(), part.size());
     if (length == 0 || (length < 0 && errno != EINTR)) break;
@@ -98,7 +104,7 @@ std::string ask(const std::vector<std::string>& command, double seconds) {
     child = spawn(command, writer.number);
   }
   const std::optional<std::string> line = read_line(reader.number, seconds + grace_seconds);
-  if (!line) kill(child, SIGKILL);
+  if (!line) kill(-child, SIGKILL);
   // This fails if the host ignores SIGCHLD or reaps every child, so the answer is not the status.
   while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
   }

@@ -62,8 +62,9 @@ Registry::Registry(const Config& config, const std::vector<std::filesystem::path
 Device Registry::open(std::string_view selector, std::string_view profile) const {
   return Selection(state_, {.selector = selector, .profile = profile}).open();
 }
-Device Registry::open(const DeviceOption& option) const {
-  return Selection(state_, {.option = &option}).open();
+Device Registry::open(const DeviceOption& option) const { return open_in_profile(option, {}); }
+Device Registry::open_in_profile(const DeviceOption& option, std::string_view profile) const {
+  return Selection(state_, {.option = &option, .profile = profile}).open();
 }
 Device Registry::open(DeviceType type) const { return Selection(state_, {.type = type}).open(); }
 

@@ -4,6 +4,7 @@
 #include <boost/container/small_vector.hpp>
 
 #include "core/exit.hpp"
+#include "core/interruption.hpp"
 #include "stream/deferred_waits.hpp"
 #include "stream/graph.hpp"
 
@@ -161,7 +162,14 @@ void StreamState::wait_for_room(Lock& lock) {
         wait_for_room(later);
       }))
     return;
-  timeline_.wait_for_progress(lock, [&] { return backlog() <= resume_at; });
+  const auto has_room = [&] { return backlog() <= resume_at; };
+  if (!may_be_interrupted()) return timeline_.wait_for_progress(lock, has_room);
+  lock.unlock();
+  poll_until_interrupted([&] {
+    const Lock brief = timeline_.lock();
+    return has_room();
+  });
+  lock.lock();
 }
 
 void StreamState::enter(Command&& command) {

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "core/exit.hpp"
+#include "core/interruption.hpp"
 
 namespace backplane::detail {
 
@@ -105,8 +106,10 @@ void Timeline::look_for_end(Ticket ticket) {
 
 void Timeline::wait_for_end(Ticket ticket) {
   const Ref<Marker> marker = marker_after(ticket);
-  if (marker && (of_this_worker == nullptr || marker->state != Marker::State::pending))
-    wait_until_finished(*marker);
+  if (!marker || (of_this_worker != nullptr && marker->state == Marker::State::pending)) return;
+  if (!may_be_interrupted()) return wait_until_finished(*marker);
+  if (marker->state == Marker::State::pending) owner_.check_may_block();
+  poll_until_interrupted([&] { return poll(*marker); });
 }
 
 void Timeline::wait_for_end(Ticket ticket, std::chrono::steady_clock::time_point deadline) {

@@ -66,8 +66,8 @@ class Timeline {
 
   /// Asks the backend whether a command has ended. Does not block.
   void look_for_end(Ticket ticket);
-  /// Blocks until it has ended, failed or not. A host task does not wait for pending work, which
-  /// may be waiting for that task.
+  /// Blocks until it has ended, failed or not, or the thread is interrupted. A host task does not
+  /// wait for pending work, which may be waiting for that task.
   void wait_for_end(Ticket ticket);
   /// The same, but only until `deadline`.
   void wait_for_end(Ticket ticket, std::chrono::steady_clock::time_point deadline);

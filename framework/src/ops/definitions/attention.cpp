@@ -1,6 +1,4 @@
-/// Scaled dot-product attention. A backend gets operands with one batch shape, whose last two axes
-/// are the groups and the heads of a group. The key and the value repeat along the second of those,
-/// and the mask has an element for each query and key.
+/// Scaled dot-product attention.
 #include <backplane/transformer_ops.hpp>
 #include <cmath>
 
@@ -123,12 +121,19 @@ void add_attention_ops(Family& all) {
   all.push_back(
       {{.name = "attention",
         .doc = "out = softmax(scale * query @ key.T + mask) @ value. Heads may share a key.",
+        .contract =
+            "query is [..., Q, D], key [..., K, D], value [..., K, E], mask [..., Q, K] and out "
+            "[..., Q, E], with the same batch sizes. The last two of those are the groups and the "
+            "heads of a group, along which key and value repeat. A mask of floats is added to the "
+            "scores, and one of bool hides a key with false. from_start lets query i see keys 0 to "
+            "i, and from_end 0 to i + K - Q. A query that sees no key gives zeros.",
         .dtypes = floats,
         .outputs = {tensor("out", Parameter::batched)},
         .inputs = {tensor("query", Parameter::batched),
                    tensor("key", Parameter::batched | Parameter::may_be_half),
                    tensor("value", Parameter::batched | Parameter::may_be_half),
-                   {"mask", Type::any_tensor, Parameter::batched | Parameter::optional}},
+                   {"mask", Type::any_tensor,
+                    Parameter::batched | Parameter::optional | Parameter::broadcasts}},
         .scalars = {real("scale", std::nullopt)},
         .attributes = {{"causal", Type::choice, 0, 0, 0, causal}}},
        {.check = check_attention,

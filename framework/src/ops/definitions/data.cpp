@@ -78,25 +78,31 @@ std::pair<long double, long double> range_of(DType dtype) {
 }
 
 void add_data_ops(Family& all) {
-  all.push_back({{.name = "fill",
-                  .doc = "Sets every element.",
-                  .dtypes = any_dtype,
-                  .outputs = {tensor("out")},
-                  .scalars = {{"value", Type::number, Parameter::required}}},
-                 {.check = [](Checker& call) { call[0]; },
-                  .check_scalars = check_fill_value,
-                  .decompose = decompose_fill},
-                 dtypes_of_1_0});
+  all.push_back(
+      {{.name = "fill",
+        .doc = "Sets every element.",
+        .contract =
+            "value is an f64 for a floating dtype, and otherwise an i64 that the dtype holds.",
+        .dtypes = any_dtype,
+        .outputs = {tensor("out")},
+        .scalars = {{"value", Type::number, Parameter::required}}},
+       {.check = [](Checker& call) { call[0]; },
+        .check_scalars = check_fill_value,
+        .decompose = decompose_fill},
+       dtypes_of_1_0});
   all.push_back({{.name = "copy",
                   .doc = "Copies with broadcasting, and casts.",
+                  .contract = "x has the shape of out, and its dtype may differ.",
                   .dtypes = any_dtype,
                   .outputs = {{"out", Type::any_tensor}},
-                  .inputs = {tensor("x", Parameter::may_alias)}},
+                  .inputs = {tensor("x", Parameter::may_alias | Parameter::broadcasts)}},
                  {.check = [](Checker& call) { call.broadcast_inputs_to_output(); },
                   .decompose = decompose_copy},
                  dtypes_of_1_0});
   all.push_back({{.name = "gather_rows",
                   .doc = "out[i] = x[indices[i]].",
+                  .contract = "x is [R, ...], indices [N] and out [N, ...]. A negative index "
+                              "counts from the end. One that is still out of range fails the work.",
                   .dtypes = any_dtype,
                   .outputs = {tensor("out")},
                   .inputs = {tensor("x", Parameter::read_in_part), {"indices", Type::indices}}},

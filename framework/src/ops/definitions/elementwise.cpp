@@ -1,4 +1,4 @@
-/// Ops whose inputs broadcast to the output. A backend gets them in the output's shape.
+/// Ops whose inputs broadcast to the output.
 #include <cmath>
 #include <numbers>
 
@@ -67,12 +67,18 @@ void add_elementwise_ops(Family& all) {
   const auto add = [&](std::string_view name, std::string_view doc, std::span<const DType> dtypes,
                        std::string_view output, std::initializer_list<std::string_view> inputs,
                        void (*decompose)(Decomposition&)) -> OpDefinition& {
-    all.push_back({{.name = name, .doc = doc, .dtypes = dtypes, .outputs = {tensor(output)}},
-                   {.check = [](Checker& call) { call.broadcast_inputs_to_output(); },
-                    .decompose = decompose},
-                   floats});
+    all.push_back(
+        {{.name = name,
+          .doc = doc,
+          .contract =
+              "Each input has the shape of the output. No value is special: 0 * NaN is NaN.",
+          .dtypes = dtypes,
+          .outputs = {tensor(output)}},
+         {.check = [](Checker& call) { call.broadcast_inputs_to_output(); },
+          .decompose = decompose},
+         floats});
     for (const std::string_view input : inputs)
-      all.back().inputs.push_back(tensor(input, Parameter::may_alias));
+      all.back().inputs.push_back(tensor(input, Parameter::may_alias | Parameter::broadcasts));
     return all.back();
   };
   add("add", "out = a + b.", any_dtype, "out", {"a", "b"}, decompose_binary<math::add>);

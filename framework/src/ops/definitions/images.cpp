@@ -62,11 +62,18 @@ void check_pooling(Checker& call, std::size_t x, std::size_t y) {
 }  // namespace
 
 void add_image_ops(Family& all) {
+  std::string_view contract =
+      "The forward op's x is [N, C, H, W], w [K, C / groups, R, S], bias [K] and out [N, K, P, Q], "
+      "and each gradient has the shape of what it is the gradient of. out[n, k, p, q] sums w[k, c, "
+      "r, s] * x[n, g + c, p * stride - padding + r * dilation, and so for q], where g is the "
+      "first channel of k's group, and x is 0 outside the image. The bias is added before the "
+      "activation. Only N may be 0.";
   const auto add = [&](std::string_view name, std::string_view doc, std::vector<Parameter> outputs,
                        std::vector<Parameter> inputs, std::vector<Parameter> attributes,
                        void (*check)(Checker&), void (*decompose)(Decomposition&)) {
     all.push_back({{.name = name,
                     .doc = doc,
+                    .contract = contract,
                     .dtypes = numbers,
                     .outputs = std::move(outputs),
                     .inputs = std::move(inputs),
@@ -97,6 +104,10 @@ void add_image_ops(Family& all) {
       {tensor("dw"), tensor("dbias", Parameter::optional)}, {tensor("dy"), tensor("x")}, sliding,
       [](Checker& call) { check_convolution(call, 3, 0, 2, 1); }, decompose_conv2d_backward_weight);
 
+  contract =
+      "The forward op's x is [N, C, H, W] and out [N, C, P, Q], and each gradient has the shape of "
+      "what it is the gradient of. Window p starts at row p * stride - padding, and so for q. The "
+      "padding is at most half a window, and is never a maximum.";
   const std::vector<Parameter> pooling{{"window", Type::size2d, 0, 2, 1},
                                        {"stride", Type::size2d, 0, std::nullopt, 1},
                                        attribute("padding", Type::size2d, 0)};

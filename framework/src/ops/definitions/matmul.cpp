@@ -1,5 +1,4 @@
-/// The matrix product. A backend gets operands of one rank, at least 2, and with one batch shape.
-/// The bias has the output's shape.
+/// The matrix product.
 #include "ops/definitions/families.hpp"
 
 namespace backplane::detail {
@@ -125,11 +124,17 @@ void add_matmul_ops(Family& all) {
   all.push_back(
       {{.name = "matmul",
         .doc = "out = activation(alpha * a @ b + beta * out + bias). Batch axes broadcast.",
+        .contract =
+            "a is [..., M, K], b [..., K, N], and out and bias [..., M, N]. All have one rank, at "
+            "least 2, and the same batch sizes. K may be 0, which makes the product 0. With beta 0 "
+            "the old out, which may be NaN, does not count. With alpha 0 neither do a and b. With "
+            "mixed, out and bias are f32, and a and b are each f16, bf16 or f32.",
         .dtypes = numbers,
         .outputs = {tensor("out", Parameter::batched | Parameter::read_and_written)},
         .inputs = {tensor("a", Parameter::batched | Parameter::may_be_half),
                    tensor("b", Parameter::batched | Parameter::may_be_half),
-                   tensor("bias", Parameter::batched | Parameter::optional)},
+                   tensor("bias",
+                          Parameter::batched | Parameter::optional | Parameter::broadcasts)},
         .scalars = {real("alpha", 1), real("beta", 0)},
         .attributes = {activation_choice(), {"mixed", Type::flag, Parameter::supplied, 0}}},
        {.check = check_matmul,

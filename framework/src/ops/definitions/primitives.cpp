@@ -44,6 +44,14 @@ class ProgramCheck {
     return shape;
   }
 
+  /// What the program's results are by themselves, when it runs over that shape.
+  std::vector<DType> result_dtypes(const Dims& shape) {
+    ProgramOperands operands{kinds_, {}, shape.size(), {}, false};
+    for (std::size_t i = call_.output_count(); i < call_.operand_count(); ++i)
+      operands.tensors.push_back(call_[i]);
+    return dtypes_of_results(trace_, operands);
+  }
+
   void run_over(const Dims& shape, bool is_folded) {
     ProgramOperands operands{kinds_, {}, shape.size(), {}, is_folded};
     for (std::size_t i = 0; i < call_.output_count(); ++i)
@@ -75,9 +83,24 @@ class ProgramCheck {
   std::vector<ParameterUse> uses_;       ///< Of each input tensor.
 };
 
+/// The dtype of a fold whose output is left out. As in NumPy, sums of integers have 64 bits.
+DType dtype_of_fold(std::int64_t kind, DType element) {
+  if (kind >= BP_REDUCE_ARGMIN) return DType::i64;
+  return kind >= BP_REDUCE_MIN || is_floating(element)
+             ? element
+             : primitives::accumulator_of(element, element);
+}
+
 void check_map(Checker& call) {
   ProgramCheck program(call);
-  call.propose_shape(0, program.common_shape());
+  const Dims common = program.common_shape();
+  if (!call.has(0)) {
+    std::size_t output = 0;
+    for (const DType dtype : program.result_dtypes(common)) {
+      call.propose_dtype(dtype);
+      call.propose_shape(output++, common);
+    }
+  }
   for (std::size_t i = 1; i < call.output_count(); ++i) call.expect_shape(i, call[0].shape);
   program.run_over(call[0].shape, false);
 }
@@ -90,15 +113,15 @@ void check_reduce(Checker& call) {
   dense_bytes(sizes, DType::u8);
   call.attribute(shape).assign(sizes.begin(), sizes.end());
   const std::int64_t which = call.attribute(kind)[0];
-  const bool is_proposed = !call.has(0);
+  if (!call.has(0)) call.propose_dtype(dtype_of_fold(which, folded.result_dtypes(sizes)[0]));
   call.fold_axes(sizes, Dims(call.attribute(axes)), which >= BP_REDUCE_MIN);
-  if (which >= BP_REDUCE_ARGMIN && call[0].dtype != DType::i64)
-    refuse(is_proposed ? "give out, as i64" : "out must be i64");
+  if (which >= BP_REDUCE_ARGMIN && call[0].dtype != DType::i64) refuse("out must be i64");
   folded.run_over(sizes, true);
 }
 
 void check_scan(Checker& call) {
   enum { out, x };
+  call.propose_dtype(dtype_of_fold(call.attribute(0)[0], call[x].dtype));
   call.expect_shape(out, call[x].shape);
   call.move_to_end(call.attribute(1)[0]);
 }
@@ -144,33 +167,37 @@ void add_primitive_ops(Family& all) {
   const Parameter origin{"origin", Type::list, Parameter::supplied};
   const Parameter axis = attribute("axis", Type::axis, -1);
   const Parameter scalars{"number", Type::number, Parameter::repeated};
+  constexpr std::string_view contract = "<backplane/program.h> says what a backend gets.";
   std::vector<Parameter> attributes{
       {"program", Type::list, Parameter::supplied},
       {"parameters", Type::list, Parameter::supplied | Parameter::untold},
       origin};
-  all.push_back(
-      {{.name = "map",
-        .doc = "Runs a program at each element.",
-        .dtypes = any_dtype,
-        .outputs = {{"output", Type::any_tensor, Parameter::repeated}},
-        .inputs = {{"input", Type::any_tensor, Parameter::repeated | Parameter::may_alias}},
-        .scalars = {scalars},
-        .attributes = attributes},
-       {.check = check_map}});
+  all.push_back({{.name = "map",
+                  .doc = "Runs a program at each element.",
+                  .contract = contract,
+                  .dtypes = any_dtype,
+                  .outputs = {{"output", Type::any_tensor, Parameter::repeated}},
+                  .inputs = {{"input", Type::any_tensor,
+                              Parameter::repeated | Parameter::may_alias | Parameter::broadcasts}},
+                  .scalars = {scalars},
+                  .attributes = attributes},
+                 {.check = check_map}});
   attributes.insert(
       attributes.end(),
       {kind_among(kinds), {"axes", Type::axes}, {"shape", Type::list, 0, std::nullopt, -1}});
   all.push_back(
       {{.name = "reduce",
         .doc = "The sum, prod, min, max, argmin or argmax of a program's result over the axes.",
+        .contract = contract,
         .dtypes = any_dtype,
         .outputs = {{"out", Type::any_tensor}},
-        .inputs = {{"input", Type::any_tensor, Parameter::repeated}},
+        .inputs = {{"input", Type::any_tensor, Parameter::repeated | Parameter::broadcasts}},
         .scalars = {scalars},
         .attributes = attributes},
        {.check = check_reduce}});
   all.push_back({{.name = "scan",
                   .doc = "The running sum, prod, min or max along the axis.",
+                  .contract = contract,
                   .dtypes = any_dtype,
                   .outputs = {{"out", Type::any_tensor}},
                   .inputs = {tensor("x", Parameter::may_alias)},
@@ -178,6 +205,7 @@ void add_primitive_ops(Family& all) {
                  {.check = check_scan}});
   all.push_back({{.name = "sort",
                   .doc = "A stable sort along the axis. Shorter outputs get the first elements.",
+                  .contract = contract,
                   .dtypes = any_dtype,
                   .outputs = {tensor("values", Parameter::optional),
                               {"indices", Type::positions, Parameter::optional}},
@@ -187,9 +215,11 @@ void add_primitive_ops(Family& all) {
   all.push_back(
       {{.name = "scatter",
         .doc = "Writes or combines each of the values into out, at its index along the axis.",
+        .contract = contract,
         .dtypes = any_dtype,
         .outputs = {tensor("out", Parameter::read_and_written | Parameter::read_in_part)},
-        .inputs = {{"indices", Type::indices}, {"values", Type::any_tensor}},
+        .inputs = {{"indices", Type::indices, Parameter::broadcasts},
+                   {"values", Type::any_tensor, Parameter::broadcasts}},
         .attributes = {axis,
                        {"combine", Type::choice, 0, 0, 0, combines},
                        attribute("unique", Type::flag, 0),

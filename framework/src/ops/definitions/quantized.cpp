@@ -1,5 +1,4 @@
-/// Ops on rows of quantised blocks. A backend gets a product's `x` and `experts` with the output's
-/// rows.
+/// Ops on rows of quantised blocks.
 #include "ops/definitions/block_numbers.hpp"
 #include "ops/definitions/families.hpp"
 
@@ -63,8 +62,7 @@ void check_dequantize(Checker& call) {
   enum { out, blocks };
   expect_rows(call, blocks);
   const std::int64_t length = numbers_in_rows(call, blocks);
-  // Its dtype is the host's to choose, so none is proposed.
-  call.expect_rank(out, call[blocks].rank());
+  call.propose_dtype(DType::f32);
   call.expect_shape(out, with_last_axis(rows_of(call[blocks].shape), length));
 }
 
@@ -74,6 +72,10 @@ void check_quantize(Checker& call) {
   if (format != BlockFormat::q8_0 && format != BlockFormat::q4_0)
     refuse("it writes only the formats q8_0 and q4_0");
   expect_rows(call, x);
+  const auto [per_block, bytes] = block_size(format);
+  call.propose_dtype(DType::u8);
+  call.propose_shape(
+      blocks, with_last_axis(rows_of(call[x].shape), call[x].shape.back() / per_block * bytes));
   call.expect_rank(blocks, call[x].rank());
   const std::int64_t length = numbers_in_rows(call, blocks);
   call.expect_shape(x, with_last_axis(rows_of(call[blocks].shape), length));
@@ -195,24 +197,34 @@ void add_quantized_ops(Family& all) {
   all.push_back(
       {{.name = "quantized_matmul",
         .doc = "out = x @ weights.T, for rows of quantised blocks. Experts pick each row's matrix.",
+        .contract =
+            "x is [..., K], out [..., N] and experts [...]. weights is [N, B], or with experts [E, "
+            "N, B]: each row is B bytes of u8 in the blocks of docs/language-models.md, or for the "
+            "format none K floats. An expert that is negative or not below E fails the work. With "
+            "may_round, x may be rounded to 8 bits in runs of 32.",
         .dtypes = floats_to_f32,
         .outputs = {out},
         .inputs = {x,
                    {"weights", Type::any_tensor, Parameter::read_in_part},
-                   {"experts", Type::indices, Parameter::batched | Parameter::optional}},
+                   {"experts", Type::indices,
+                    Parameter::batched | Parameter::optional | Parameter::broadcasts}},
         .attributes = {format, attribute("may_round", Type::flag, 0)}},
        {.check = check_quantized_matmul,
         .inner_rank = 1,
         .decompose = decompose_quantized_matmul}});
-  all.push_back({{.name = "dequantize",
-                  .doc = "Writes the numbers that each row of quantised blocks stands for.",
-                  .dtypes = floats_to_f32,
-                  .outputs = {out},
-                  .inputs = {blocks},
-                  .attributes = {format}},
-                 {.check = check_dequantize, .inner_rank = 1, .decompose = decompose_dequantize}});
+  all.push_back(
+      {{.name = "dequantize",
+        .doc = "Writes the numbers that each row of quantised blocks stands for.",
+        .contract =
+            "out is [..., K], and blocks [..., B], with rows as in quantized_matmul's weights.",
+        .dtypes = floats_to_f32,
+        .outputs = {out},
+        .inputs = {blocks},
+        .attributes = {format}},
+       {.check = check_dequantize, .inner_rank = 1, .decompose = decompose_dequantize}});
   all.push_back({{.name = "quantize",
                   .doc = "Rounds each row to blocks of q8_0 or q4_0.",
+                  .contract = "x is [..., K], and blocks [..., B] of u8. It rounds as ggml does.",
                   .dtypes = floats_to_f32,
                   .outputs = {blocks},
                   .inputs = {x},

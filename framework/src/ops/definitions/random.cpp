@@ -114,8 +114,12 @@ void add_random_ops(Family& all) {
   const Parameter seed{"seed", Type::number, Parameter::supplied | Parameter::optional};
   const Parameter offset{"offset", Type::number, Parameter::supplied | Parameter::optional};
   const auto check = [](Checker& call) { call[0]; };
+  constexpr std::string_view contract =
+      "seed is the key of Philox4x32-10, and offset the number of the first block. docs/ops.md "
+      "says how blocks become numbers.";
   all.push_back({{.name = "random_uniform",
                   .doc = "Draws from [low, high).",
+                  .contract = contract,
                   .dtypes = any_dtype,
                   .outputs = {tensor("out")},
                   .scalars = {real("low", 0), real("high", 1), seed, offset}},
@@ -126,6 +130,7 @@ void add_random_ops(Family& all) {
                  dtypes_of_1_0});
   all.push_back({{.name = "random_normal",
                   .doc = "Draws from a normal distribution.",
+                  .contract = contract,
                   .dtypes = any_dtype,
                   .outputs = {tensor("out")},
                   .scalars = {real("mean", 0), real("stddev", 1), seed, offset}},

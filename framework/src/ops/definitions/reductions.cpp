@@ -1,4 +1,4 @@
-/// Ops that fold axes. A backend gets an output of the input's rank, with size 1 on those axes.
+/// Ops that fold axes.
 #include "ops/definitions/families.hpp"
 
 namespace backplane::detail {
@@ -26,14 +26,18 @@ void decompose_mean(Decomposition& tile) {
 template <Reduction Kind>
 OpDefinition& add_reduction(Family& all, std::string_view name, std::string_view doc,
                             std::span<const DType> dtypes) {
-  all.push_back({{.name = name,
-                  .doc = doc,
-                  .dtypes = dtypes,
-                  .outputs = {tensor("out")},
-                  .inputs = {tensor("x")},
-                  .attributes = {{"axes", Type::axes}}},
-                 {.check = check_reduction<Kind>, .decompose = decompose_reduction<Kind>},
-                 floats});
+  all.push_back(
+      {{.name = name,
+        .doc = doc,
+        .contract =
+            "out has the rank of x. The axes to fold are those on which their sizes differ, and "
+            "there out has size 1. Only for sum and mean may such an axis of x be empty.",
+        .dtypes = dtypes,
+        .outputs = {tensor("out")},
+        .inputs = {tensor("x")},
+        .attributes = {{"axes", Type::axes}}},
+       {.check = check_reduction<Kind>, .decompose = decompose_reduction<Kind>},
+       floats});
   return all.back();
 }
 

@@ -1,4 +1,4 @@
-/// Ops that work on each row by itself. A backend gets the row as the last axis.
+/// Ops that work on each row by itself.
 #include "ops/definitions/families.hpp"
 #include "ops/definitions/row_parts.hpp"
 
@@ -51,6 +51,7 @@ void add_row_ops(Family& all) {
         {"log_softmax", "The logarithm of softmax.", &decompose_log_softmax}}) {
     all.push_back({{.name = name,
                     .doc = doc,
+                    .contract = "out and x have one shape, and the axis is the last.",
                     .dtypes = floats,
                     .outputs = {out},
                     .inputs = {x},
@@ -60,6 +61,9 @@ void add_row_ops(Family& all) {
   all.push_back(
       {{.name = "layer_norm",
         .doc = "Brings the last axis to a mean of 0 and a variance of 1, then scales and shifts.",
+        .contract =
+            "out and x are [..., N], and weight and bias [N]. out = (x - mean) / sqrt(variance + "
+            "epsilon) * weight + bias, where the variance is a mean over N.",
         .dtypes = floats,
         .outputs = {out},
         .inputs = {x, weight, tensor("bias", Parameter::optional)},
@@ -70,6 +74,7 @@ void add_row_ops(Family& all) {
         .decompose = decompose_layer_norm}});
   all.push_back({{.name = "rms_norm",
                   .doc = "out = x / sqrt(mean(x * x) + epsilon) * weight, along the last axis.",
+                  .contract = "out and x are [..., N], and weight [N].",
                   .dtypes = floats,
                   .outputs = {out},
                   .inputs = {x, weight},
@@ -81,6 +86,9 @@ void add_row_ops(Family& all) {
   all.push_back(
       {{.name = "softmax_cross_entropy",
         .doc = "Writes each row's loss, and the gradient, which by default is that of their mean.",
+        .contract = "logits and dlogits are [N, C], and labels and loss [N]. loss = "
+                    "-log_softmax(logits)[label], and dlogits = (softmax(logits) - 1 at the label) "
+                    "* gradient_scale. A label that is negative or not below C fails the work.",
         .dtypes = floats,
         .outputs = {tensor("loss", Parameter::batched),
                     tensor("dlogits", Parameter::batched | Parameter::optional)},
