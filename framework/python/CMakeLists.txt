@@ -42,7 +42,7 @@ install(DIRECTORY ${package}/_core DESTINATION .)
 # So are the standard ops, as Python functions.
 add_custom_command(OUTPUT ${package}/_standard_ops.py
   COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR}
-    ${Python_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/write_ops.py ${package}/_standard_ops.py
-  DEPENDS _core write_ops.py VERBATIM)
+    ${Python_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/src/write_ops.py ${package}/_standard_ops.py
+  DEPENDS _core src/write_ops.py VERBATIM)
 add_custom_target(backplane_python_ops ALL DEPENDS ${package}/_standard_ops.py)
 install(FILES ${package}/_standard_ops.py DESTINATION .)

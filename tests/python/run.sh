@@ -19,5 +19,5 @@ sdk/wheel.sh -Ccmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON
 
 # The source makes sense only beside the generated stubs, in which os.PathLike has no parameter.
 python3 -m zipfile -e dist/backplane_runtime-*.whl "$work/unpacked"
-"$venv/bin/mypy" --strict --allow-any-generics --cache-dir build-python/mypy "$work/unpacked/backplane" framework/python/write_ops.py
+"$venv/bin/mypy" --strict --allow-any-generics --cache-dir build-python/mypy "$work/unpacked/backplane" framework/python/src/write_ops.py
 "$venv/bin/pytest" -q -o cache_dir=build-python/pytest tests/python "$@"
