@@ -14,6 +14,7 @@ backplane_add_plugin(cpu
   data.cpp
   direct_convolution.cpp
   elementwise.cpp
+  few_row_product.cpp
   matmul.cpp
   mixed_matmul.cpp
   onednn_call.cpp
@@ -32,7 +33,9 @@ backplane_add_plugin(cpu
   static_destructors.cpp
   system.cpp
   thread_pool.cpp
-  weight_gradient.cpp)
+  weight_gradient.cpp
+  winograd.cpp
+  winograd_gradient.cpp)
 target_include_directories(backplane_cpu PRIVATE .)
 target_include_directories(backplane_cpu SYSTEM PRIVATE ${BACKPLANE_DNNL_INCLUDE_DIR})
 target_link_libraries(backplane_cpu PRIVATE ${BACKPLANE_DNNL_LIBRARY} hwy::hwy OpenMP::OpenMP_CXX)

@@ -1,9 +1,9 @@
-
 #include "direct_convolution.hpp"
 #include "elementwise.hpp"
 #include "kernels.hpp"
 #include "onednn.hpp"
 #include "weight_gradient.hpp"
+#include "winograd.hpp"
 
 namespace backplane::cpu {
 namespace {
@@ -35,7 +35,12 @@ class ConvolutionKernel final : public Kernel {
     stage(Part::y);
     if (op_.has_bias) stage(Part::bias);
     if (op_.operands[Part::x].count() > 0) {
-      primitive_ = narrow_weight_gradient(op_, weights_, threads_, scratch_);
+      if (winograd::suits(op_) && !op.saves_scratch()) {
+        const auto make =
+            op_.written == Part::w ? winograd::weight_gradient : winograd::convolution;
+        primitive_ = make(op_, weights_, threads_, scratch_);
+      }
+      if (!primitive_) primitive_ = narrow_weight_gradient(op_, weights_, threads_, scratch_);
       if (!primitive_)
         primitive_ = onednn::convolution(op_, weights_, threads_, op.saves_scratch(), scratch_);
     }
@@ -79,7 +84,8 @@ class ConvolutionKernel final : public Kernel {
     }
     if (!primitive_ || !primitive_->run(data, sdk::pointer(launch.scratch)))
       convolve_directly(op_, weights_, threads_, data);
-    epilogue_(threads_, data[Part::y], nullptr);
+    if (!primitive_ || !primitive_->applies_activation())
+      epilogue_(threads_, data[Part::y], nullptr);
     for (std::size_t i = 0; i < operands_.size() && operands_[i]; ++i) {
       if (is_written(i))
         operands_[i]->write_back(threads_, op_.address(launch, static_cast<Part>(i)), launch);

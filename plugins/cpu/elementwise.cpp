@@ -97,6 +97,13 @@ void Epilogue<T>::operator()(int threads, std::byte* out, const std::byte* bias)
   if (activate_) (*activate_)(threads, out, out, nullptr);
 }
 
+template <class T>
+void Epilogue<T>::apply_to_part(std::byte* out, const std::byte* bias, std::int64_t begin,
+                                std::int64_t end) const {
+  if (add_) add_->map_part(out, out, bias, 0, 0, begin, end);
+  if (activate_) activate_->map_part(out, out, nullptr, 0, 0, begin, end);
+}
+
 template class Epilogue<float>;
 template class Epilogue<double>;
 

@@ -15,11 +15,11 @@ class Mapper {
   Mapper(Function function, const Layout& out, const Layout& a, const Layout* b);
   void operator()(int threads, std::byte* out, const std::byte* a, const std::byte* b, T alpha = 0,
                   T beta = 0) const;
-
- private:
+  /// On the calling thread, for the elements [begin, end) in memory order. They are whole rows.
   void map_part(std::byte* out, const std::byte* a, const std::byte* b, T alpha, T beta,
                 std::int64_t begin, std::int64_t end) const;
 
+ private:
   const Vectors<T>& vectors_ = simd().of<T>();
   Function function_;
   bool is_binary_;
@@ -40,6 +40,9 @@ class Epilogue {
   /// `bias` has the shape of `out`, or is null.
   Epilogue(const Layout& out, const Layout* bias, Activation activation);
   void operator()(int threads, std::byte* out, const std::byte* bias) const;
+  /// As `Mapper::map_part`.
+  void apply_to_part(std::byte* out, const std::byte* bias, std::int64_t begin,
+                     std::int64_t end) const;
 
  private:
   std::optional<Mapper<T>> add_, activate_;

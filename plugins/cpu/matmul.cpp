@@ -1,6 +1,7 @@
 #include <backplane/sdk/product.hpp>
 
 #include "elementwise.hpp"
+#include "few_row_product.hpp"
 #include "kernels.hpp"
 #include "onednn.hpp"
 #include "packed_product.hpp"
@@ -29,15 +30,32 @@ bool suits_sgemm(const sdk::Product& op) {
   return op.n == 1 || op.m <= (streams_b ? 64 : 8);
 }
 
-/// With few rows, packing `b` is much of the work, and a constant need be packed only once.
+/// Packing `b` is a part of any large product, and a constant need be packed only once.
 bool suits_packing(const sdk::Product& op) {
   for (std::size_t i = 0; i + 2 < op.b.rank(); ++i) {
     if (op.b.shape[i] > 1 && op.b.strides[i] != 0) return false;
   }
   // A narrow one would be mostly padding, and oneDNN packs nothing for a single row.
-  return op.b.is_constant && op.m <= 128 && op.n >= 16 && op.k > 0 &&
-         op.k < DeepProduct<float>::least_depth &&
+  return op.b.is_constant && op.n >= 16 && op.k > 0 && op.k < DeepProduct<float>::least_depth &&
          (op.m > 1 || op.b.dtype != DType::f32 || !suits_onednn(op));
+}
+
+/// A matrix times a vector is the vector times the transposed matrix, if that serves it better.
+template <class T>
+sdk::Product with_fewest_rows(const sdk::Product& op) {
+  if (op.n > 1 || op.m == 1) return op;
+  sdk::Product turned = op;
+  std::swap(turned.a, turned.b);
+  std::swap(turned.a_input, turned.b_input);
+  std::swap(turned.m, turned.n);
+  const std::size_t last = op.out.rank() - 1;
+  for (Layout* layout : std::initializer_list<Layout*>{&turned.out, &turned.a, &turned.b,
+                                                       turned.bias ? &*turned.bias : nullptr}) {
+    if (layout == nullptr) continue;
+    std::swap(layout->shape[last], layout->shape[last - 1]);
+    std::swap(layout->strides[last], layout->strides[last - 1]);
+  }
+  return FewRowProduct<T>::suits(turned) && !suits_packing(turned) ? turned : op;
 }
 
 template <class T>
@@ -45,12 +63,13 @@ class MatmulKernel final : public Kernel {
  public:
   MatmulKernel(const CPUContext& context, sdk::Op& op)
       : threads_(context.threads()),
-        op_(op),
+        op_(with_fewest_rows<T>(sdk::Product(op))),
         packs_(suits_packing(op_)),
-        uses_onednn_(!packs_ && std::is_same_v<T, float> && suits_onednn(op_)),
+        has_few_rows_(!packs_ && FewRowProduct<T>::suits(op_)),
+        uses_onednn_(!packs_ && !has_few_rows_ && std::is_same_v<T, float> && suits_onednn(op_)),
         c_(stage(op_.out)),
         a_(stage(op_.a)),
-        b_(packs_ ? Staged(op_.b, op_.b, scratch_) : stage(op_.b)),
+        b_(packs_ || has_few_rows_ ? Staged(op_.b, op_.b, scratch_) : stage(op_.b, uses_onednn_)),
         products_{one_matrix(c_),
                   one_matrix(a_),
                   one_matrix(b_),
@@ -62,6 +81,8 @@ class MatmulKernel final : public Kernel {
         epilogue_(c_.layout(), op_.bias ? &*op_.bias : nullptr, op_.activation) {
     if (packs_) {
       packed_.emplace(products_, threads_);
+    } else if (has_few_rows_) {
+      few_rows_.emplace(products_, threads_, scratch_);
     } else if (op_.k >= DeepProduct<T>::least_depth) {
       deep_.emplace(products_, threads_, uses_onednn_, op.saves_scratch(), scratch_);
     } else if (!uses_onednn_) {
@@ -96,8 +117,15 @@ class MatmulKernel final : public Kernel {
                         a_.read(threads_, launch.inputs[op_.a_input], launch),
                         b_.read(threads_, launch.inputs[op_.b_input], launch)};
 
+    const std::byte* bias = op_.bias ? sdk::pointer(launch.inputs[2]) : nullptr;
+    const bool finishes_rows =
+        packs_ && alpha != 0 && packed_->takes_whole_rows() && c_.layout().is_dense();
     if (packs_ && alpha != 0) {
-      (*packed_)(data, alpha, beta);
+      (*packed_)(data, alpha, beta, [&](std::int64_t begin, std::int64_t end) {
+        if (finishes_rows) epilogue_.apply_to_part(data[0], bias, begin * op_.n, end * op_.n);
+      });
+    } else if (few_rows_ && alpha != 0) {
+      (*few_rows_)(data, sdk::pointer(launch.scratch), alpha, beta);
     } else if (deep_ && alpha != 0) {
       (*deep_)(data, sdk::pointer(launch.scratch), alpha, beta);
     } else if (library_ && alpha != 0) {
@@ -108,14 +136,15 @@ class MatmulKernel final : public Kernel {
     } else {
       multiply_in_tiles(data, alpha, beta);
     }
-    epilogue_(threads_, data[0], op_.bias ? sdk::pointer(launch.inputs[2]) : nullptr);
+    if (!finishes_rows) epilogue_(threads_, data[0], bias);
     c_.write_back(threads_, launch.outputs[0], launch);
   }
 
  private:
   using Operands = typename Products<T>::Data;
 
-  Staged stage(const Layout& given) {
+  /// With `keeps_order`, the copy of a matrix that lies by columns does so too.
+  Staged stage(const Layout& given, bool keeps_order = false) {
     const auto order = sdk::BlasOrder::of(given);
     Layout wanted = given;
     if (given.dtype != dtype_of<T> || (uses_onednn_ && !order)) {
@@ -127,6 +156,10 @@ class MatmulKernel final : public Kernel {
       for (std::size_t i = 0; i < given.rank(); ++i) distinct[i] = repeats(i) ? 1 : distinct[i];
       wanted = {dtype_of<T>, given.shape, dense_strides(distinct)};
       for (std::size_t i = 0; i < given.rank(); ++i) wanted.strides[i] *= repeats(i) ? 0 : 1;
+      if (keeps_order && order && !order->by_rows) {
+        wanted.strides[given.rank() - 2] = 1;
+        wanted.strides[given.rank() - 1] = given.shape[given.rank() - 2];
+      }
     } else if (order) {
       // The stride of an axis of size 1 is anything, and BLAS checks it.
       wanted.strides[given.rank() - 2] = order->by_rows ? order->leading : 1;
@@ -198,7 +231,7 @@ class MatmulKernel final : public Kernel {
 
   int threads_;
   sdk::Product op_;
-  bool packs_;
+  bool packs_, has_few_rows_;
   bool uses_onednn_;
   sdk::ScratchPlan scratch_;
   Staged c_, a_, b_;
@@ -207,6 +240,7 @@ class MatmulKernel final : public Kernel {
   std::int64_t depth_parts_ = 1;
   std::uint64_t partials_ = 0;
   std::optional<PackedProduct<T>> packed_;
+  std::optional<FewRowProduct<T>> few_rows_;
   std::optional<LibraryProduct> library_;
   std::optional<DeepProduct<T>> deep_;
 };

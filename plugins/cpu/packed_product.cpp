@@ -1,5 +1,7 @@
 #include "packed_product.hpp"
 
+#include <atomic>
+
 #include "thread_pool.hpp"
 
 namespace backplane::cpu {
@@ -9,6 +11,10 @@ PackedProduct<T>::PackedProduct(const Products<T>& op, int threads)
     : op_(op),
       threads_(threads),
       bands_((op.n + band - 1) / band),
+      block_rows_(op.m <= 128                ? op.m
+                  : op.m < 192 * threads * 4 ? 48
+                                             : 96),
+      row_blocks_((op.m + block_rows_ - 1) / block_rows_),
       format_("bands of " + to_string(op.b.shape) + " with strides " + to_string(op.b.strides)) {}
 
 template <class T>
@@ -48,30 +54,54 @@ void PackedProduct<T>::pack(std::byte* packed, const std::byte* b) const {
 }
 
 template <class T>
-void PackedProduct<T>::operator()(const typename Products<T>::Data& data, T alpha, T beta) const {
+void PackedProduct<T>::multiply(const typename Products<T>::Data& data, std::int64_t index,
+                                std::int64_t row_block, std::int64_t band_index, T alpha,
+                                T beta) const {
   const Vectors<T>& vectors = simd().of<T>();
-  const CastRun widen =
-      op_.b.dtype == dtype_of<T> ? nullptr : simd().cast_run_for(dtype_of<T>, op_.b.dtype);
-  const auto multiply_bands = [&](std::int64_t begin, std::int64_t end) {
+  const auto matrices = op_.at(data, index);
+  const std::int64_t row = row_block * block_rows_;
+  const std::int64_t m = std::min(block_rows_, op_.m - row);
+  for_each_block(band_index, [&](const Block& block) {
+    const std::byte* b = data[2] + block.offset;
+    const Matrix<T> c = matrices.c.from(row, block.column);
+    const Matrix<const T> a = matrices.a.from(row, block.row);
+    const T kept = block.row == 0 ? beta : T{1};
+    if (block.columns == band)
+      return vectors.multiply_packed(c, a, b, op_.b.dtype, m, band, block.rows, alpha, kept);
     alignas(64) std::array<T, band * block_depth> widened;
-    for (std::int64_t i = begin; i < end; ++i) {
-      const auto matrices = op_.at(data, i / bands_);
-      for_each_block(i % bands_, [&](const Block& block) {
-        const std::byte* b = data[2] + block.offset;
-        const Matrix<T> c = matrices.c.from(0, block.column);
-        const Matrix<const T> a = matrices.a.from(0, block.row);
-        const T kept = block.row == 0 ? beta : T{1};
-        if (block.columns == band)
-          return vectors.multiply_packed(c, a, b, op_.b.dtype, op_.m, band, block.rows, alpha,
-                                         kept);
-        if (widen != nullptr) widen(widened.data(), b, block.rows * block.columns);
-        const T* rows = widen != nullptr ? widened.data() : reinterpret_cast<const T*>(b);
-        vectors.multiply(c, a, {rows, block.columns, 1}, op_.m, block.columns, block.rows, alpha,
-                         kept);
-      });
+    const T* rows = reinterpret_cast<const T*>(b);
+    if (op_.b.dtype != dtype_of<T>) {
+      simd().cast_run_for(dtype_of<T>, op_.b.dtype)(widened.data(), b, block.rows * block.columns);
+      rows = widened.data();
     }
-  };
-  parallel_for(threads_, op_.batch.count * bands_, (op_.m + 4) * band * op_.k / 4, multiply_bands);
+    vectors.multiply(c, a, {rows, block.columns, 1}, m, block.columns, block.rows, alpha, kept);
+  });
+}
+
+template <class T>
+void PackedProduct<T>::operator()(
+    const typename Products<T>::Data& data, T alpha, T beta,
+    const std::function<void(std::int64_t, std::int64_t)>& finish) const {
+  const std::int64_t blocks = op_.batch.count * row_blocks_;
+  if (takes_whole_rows()) {
+    std::atomic<std::int64_t> next{0};
+    return parallel_for(
+        threads_, blocks, block_rows_ * op_.n * op_.k / 4, [&](std::int64_t, std::int64_t) {
+          for (std::int64_t i = 0; (i = next++) < blocks;) {
+            for (std::int64_t j = 0; j < bands_; ++j)
+              multiply(data, i / row_blocks_, i % row_blocks_, j, alpha, beta);
+            const std::int64_t first = i / row_blocks_ * op_.m, row = i % row_blocks_ * block_rows_;
+            finish(first + row, first + std::min(row + block_rows_, op_.m));
+          }
+        });
+  }
+  parallel_for(threads_, op_.batch.count * bands_, (op_.m + 4) * band * op_.k / 4,
+               [&](std::int64_t begin, std::int64_t end) {
+                 for (std::int64_t row_block = 0; row_block < row_blocks_; ++row_block) {
+                   for (std::int64_t i = begin; i < end; ++i)
+                     multiply(data, i / bands_, row_block, i % bands_, alpha, beta);
+                 }
+               });
 }
 
 template class PackedProduct<float>;

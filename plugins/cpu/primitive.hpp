@@ -20,7 +20,10 @@ class Primitive {
 
   /// Which kernel it runs, such as "jit:avx2".
   virtual std::string implementation() const = 0;
-  /// False if its library can no longer be used, as during `exit`. The output is then unspecified.
+  /// Whether `run` also applies a convolution's activation.
+  virtual bool applies_activation() const { return false; }
+  /// False if it cannot take these values, or its library can no longer be used, as during `exit`.
+  /// The output is then unspecified.
   virtual bool run(const Pointers& operands, std::byte* scratch) const = 0;
 
   /// Not 0 if `run` takes its constant weights as `pack` writes them. Such a run always succeeds.

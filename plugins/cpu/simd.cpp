@@ -25,6 +25,7 @@
 #include "simd_pool-inl.hpp"
 #include "simd_rows-inl.hpp"
 #include "simd_attend-inl.hpp"
+#include "simd_winograd-inl.hpp"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -47,7 +48,8 @@ Simd make_simd() {
           correlate,
           multiply_rows<false>,
           multiply_rows<true>,
-          {tile_queries(), multiply_tile, weigh_tile}};
+          {tile_queries(), multiply_tile, weigh_tile},
+          winograd::steps()};
 }
 
 }  // namespace backplane::cpu::HWY_NAMESPACE

@@ -2,12 +2,16 @@
 /// as NumPy treats them. Nothing needs to be aligned, and an output may be an input.
 #pragma once
 
+#include <array>
 #include <backplane/dtype.hpp>
 #include <backplane/op_table.hpp>
 #include <cstdint>
 #include <span>
 #include <type_traits>
 #include <utility>
+
+#include "matrix.hpp"
+#include "winograd_steps.hpp"
 
 namespace backplane::cpu {
 
@@ -20,17 +24,6 @@ enum class Function {
   gelu_tanh,
   scale_twice,  ///< a * alpha * beta, where beta is 1 or 1 / `softmax_scale`
   add_relu,     ///< relu(a + b)
-};
-
-template <class T>
-struct Matrix {
-  /// The part that starts at that element.
-  Matrix from(std::int64_t row, std::int64_t column) const {
-    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
-  }
-
-  T* data;
-  std::int64_t row_stride, column_stride;
 };
 
 /// A softmax's exponentials are kept this many times too large, so that none is subnormal.
@@ -152,6 +145,7 @@ struct Simd {
   using RowProduct = void (*)(std::span<const RowPair> rows, const FloatRows& matrix);
   RowProduct dot_rows, mix_rows;
   AttentionTile attention;
+  WinogradSteps winograd;
 };
 
 const Simd& simd();

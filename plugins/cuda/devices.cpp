@@ -93,6 +93,8 @@ const Runtime& load_runtime(const sdk::Settings& settings) {
 std::vector<sdk::Option> CUDAContext::options() {
   return {{"tensor_cores", sdk::Option::Type::boolean, "false",
            "Let f32 matmul and convolution round their inputs to TF32"},
+          {"deterministic", sdk::Option::Type::boolean, "true",
+           "With false, convolutions take cuDNN's fastest algorithm, of whatever kind"},
           {"library_path", sdk::Option::Type::string, "",
            "Absolute folders, with colons between, to load NVIDIA's libraries from, and from "
            "nowhere else"}};

@@ -6,8 +6,9 @@ namespace backplane::cuda {
 
 using Part = sdk::Convolution::Part;
 
-/// Takes the best suggestion that gives the same result every time, keeps to `math`, and is among
-/// `direct`. The others work in a transformed space, which loses accuracy and spreads NaN.
+/// Takes the best suggestion that keeps to `math`. By default it must also give the same result
+/// every time, and be among `direct`: the others work in a transformed space, which loses accuracy
+/// and spreads NaN.
 template <class Result, class Suggest, class Size>
 void DnnConvolution::choose(const Suggest& suggest, const Size& size,
                             std::initializer_list<int> direct, cudnnMathType_t math) {
@@ -19,12 +20,15 @@ void DnnConvolution::choose(const Suggest& suggest, const Size& size,
       std::remove_if(results.begin(), results.begin() + count, [&](const Result& result) {
         const bool uses_tensor_cores = result.mathType == CUDNN_TENSOR_OP_MATH ||
                                        result.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION;
-        return result.status != CUDNN_STATUS_SUCCESS || result.determinism != CUDNN_DETERMINISTIC ||
+        const bool is_strict = result.determinism == CUDNN_DETERMINISTIC &&
+                               std::find(direct.begin(), direct.end(), result.algo) != direct.end();
+        return result.status != CUDNN_STATUS_SUCCESS || (is_deterministic_ && !is_strict) ||
                (math == CUDNN_FMA_MATH && uses_tensor_cores) ||
-               result.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION ||
-               std::find(direct.begin(), direct.end(), result.algo) == direct.end();
+               result.mathType == CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION;
       });
-  if (end == results.begin()) sdk::decline("cuDNN has no deterministic algorithm for it");
+  if (end == results.begin())
+    sdk::decline(is_deterministic_ ? "cuDNN has no deterministic algorithm for it"
+                                   : "cuDNN has no algorithm for it");
   std::stable_partition(results.begin(), end,
                         [](const Result& result) { return result.memory <= ample_workspace; });
   if (saves_scratch_)
@@ -45,7 +49,8 @@ DnnConvolution::DnnConvolution(CUDAContext& context, const sdk::Convolution& op,
       w_(make_owned(dnn_.cudnnDestroyFilterDescriptor, dnn_.cudnnCreateFilterDescriptor)),
       convolution_(make_owned(dnn_.cudnnDestroyConvolutionDescriptor,
                               dnn_.cudnnCreateConvolutionDescriptor)),
-      saves_scratch_(wishes.saves_scratch()) {
+      saves_scratch_(wishes.saves_scratch()),
+      is_deterministic_(context.settings().flag("deterministic")) {
   const DType dtype = op.operands[Part::x].dtype;
   const cudnnDataType_t type = dtype == DType::f32   ? CUDNN_DATA_FLOAT
                                : dtype == DType::f16 ? CUDNN_DATA_HALF

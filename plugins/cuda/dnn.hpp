@@ -30,7 +30,7 @@ class DnnConvolution {
   Owned<cudnnTensorDescriptor_t, cudnnStatus_t> x_, y_;
   Owned<cudnnFilterDescriptor_t, cudnnStatus_t> w_;
   Owned<cudnnConvolutionDescriptor_t, cudnnStatus_t> convolution_;
-  bool saves_scratch_;
+  bool saves_scratch_, is_deterministic_;
   int algorithm_ = 0;
   std::size_t workspace_bytes_ = 0;
 };

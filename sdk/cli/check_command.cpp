@@ -93,7 +93,11 @@ class Run {
 
   void add(const std::string& name, conformance::Outcome outcome, double seconds = 0) {
     report_.results.push_back({name, std::move(outcome), seconds});
-    if (arguments_.json || report_.results.back().outcome.kind == Kind::passed) return;
+    const conformance::Outcome& added = report_.results.back().outcome;
+    // A young plugin has hundreds of fallbacks, which would bury its failures.
+    if (arguments_.json || added.kind == Kind::passed ||
+        (added.fell_back && options_.filters.empty()))
+      return;
     progress_.clear();
     print_result(std::cout, report_.results.back(), colour_);
   }

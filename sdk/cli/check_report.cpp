@@ -46,7 +46,7 @@ void print_support(std::ostream& out, const CheckReport& report) {
   if (report.ops.empty()) return;
   out << "\n  native: takes any strides.  copies: runs on dense copies of its operands.\n"
          "  dense: takes dense operands, and others fall back.  fallback: runs on the CPU.\n"
-         "  parts: runs on the device, as other ops.\n";
+         "  parts: runs on the device, as other ops.  blank: no backend is offered that dtype.\n";
   std::vector<std::string> cells;
   for (const DType dtype : ops::detail::definition("copy").backend_dtypes)
     cells.emplace_back(to_string(dtype));
@@ -105,6 +105,12 @@ void print_summary(std::ostream& out, const CheckReport& report, bool colour) {
   out << printable(report.device) << ": " << painted(counts, failed > 0 ? red : green, colour);
   if (fallbacks_in(report) > 0) out << " (" << fallbacks_in(report) << " fell back)";
   out << '\n';
+  std::string ops;
+  for (const CheckReport::Result& result : report.results) {
+    if (result.name.starts_with("Op.") && result.outcome.kind == Kind::passed)
+      ops += (ops.empty() ? "" : ", ") + result.name.substr(3);
+  }
+  if (!ops.empty()) out << "Ops that passed by themselves: " << ops << '\n';
   if (!report.features.empty()) print_support(out, report);
 }
 

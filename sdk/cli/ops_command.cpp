@@ -20,11 +20,12 @@ Json dtype_names(std::span<const DType> dtypes) {
 }
 
 Json operand_json(const Parameter& operand) {
-  const char* dtype = operand.type == Type::indices        ? "i32 or i64"
-                      : operand.type == Type::positions    ? "i64"
-                      : operand.type == Type::any_tensor   ? "its own"
-                      : operand.is(Parameter::may_be_half) ? "the op's, or f16 or bf16 beside f32"
-                                                           : "the op's";
+  const char* dtype = operand.type == Type::indices      ? "i32 or i64"
+                      : operand.type == Type::positions  ? "i64"
+                      : operand.type == Type::any_tensor ? "its own"
+                      : operand.is(Parameter::may_be_half)
+                          ? "the op's, or f16 or bf16 where the contract says so"
+                          : "the op's";
   return {{"name", operand.name},
           {"dtype", dtype},
           {"optional", operand.is(Parameter::optional)},
@@ -86,12 +87,13 @@ Json op_json(const Definition& op, const Device& device) {
           {"reason", routing.reason}};
 }
 
-/// Such as "out; a, b, bias?; alpha, beta; activation, mixed".
+/// Those that a backend gets, such as "out; a, b, bias?; alpha, beta; activation, mixed".
 std::string parameters_of(const Json& op) {
   std::string text;
   for (const char* list : {"outputs", "inputs", "scalars", "attributes"}) {
     const char* separator = text.empty() ? "" : "; ";
     for (const Json& parameter : op[list]) {
+      if (!parameter.value("to_backend", true)) continue;
       text += std::exchange(separator, ", ") + parameter["name"].get<std::string>();
       text += parameter.value("repeated", false)   ? "..."
               : parameter.value("optional", false) ? "?"

@@ -194,7 +194,7 @@ void errors_respect_a_shorter_struct(Port& port) {
       const auto rest = [&](const bp_error& of) {
         return Bytes(of.message + room, std::end(of.message));
       };
-      expect_bytes(call + ", past an error with room for " + std::to_string(room) + " bytes",
+      expect_bytes(call + ", wrote past an error with room for " + std::to_string(room) + " bytes",
                    rest(error), rest(blank));
     });
   }

@@ -16,7 +16,11 @@ std::string declined_call(const Outcome& outcome) {
   std::string text = outcome.message;
   if (outcome.kind != Outcome::Kind::failed || text.find(") was declined (") == std::string::npos)
     return {};
-  if (text.starts_with(unexpected)) text.erase(0, unexpected.size());
+  // What comes before these is about the case, and not the call.
+  for (const std::string_view lead : {unexpected, std::string_view("got BP_UNSUPPORTED: ")}) {
+    if (const std::size_t at = text.find(lead); at != std::string::npos)
+      text.erase(0, at + lead.size());
+  }
   return text.substr(0, text.rfind(", and op_fallback is"));
 }
 

@@ -31,6 +31,8 @@ constexpr Function functions[] = {{OpId::add},
                                   {OpId::gelu},
                                   {.id = OpId::gelu, .approximate = true}};
 
+using Functions = std::span<const Function>;
+
 bool is_binary(const Function& function) { return !spec_of(function.id).inputs[1].empty(); }
 
 std::string name_of(const Function& function) {
@@ -90,17 +92,17 @@ void odd_shapes(Bench& bench, DType dtype) {
   }
 }
 
-void follows_strides(Bench& bench, DType dtype) {
-  for (const Function& f : functions) {
+void follows_strides(Bench& bench, DType dtype, Functions tried) {
+  for (const Function& f : tried) {
     for (const Forms& forms : form_mixtures()) check_random(bench, f, dtype, {2, 3, 4, 5}, forms);
   }
 }
 
-void broadcasts(Bench& bench, DType dtype) {
+void broadcasts(Bench& bench, DType dtype, Functions tried) {
   const Dims shape{3, 5, 8};
   const std::pair<Dims, Dims> pairs[] = {{shape, {8}}, {shape, {5, 1}},     {shape, {}},
                                          {{}, shape},  {{3, 1, 8}, {5, 1}}, {{8}, {8}}};
-  for (const Function& f : functions) {
+  for (const Function& f : tried) {
     for (const auto& [of_a, of_b] : pairs) {
       if (!is_binary(f) && of_a == shape) continue;
       const Array a = sample(bench, f, dtype, of_a);
@@ -109,9 +111,9 @@ void broadcasts(Bench& bench, DType dtype) {
   }
 }
 
-void in_place(Bench& bench, DType dtype) {
+void in_place(Bench& bench, DType dtype, Functions tried) {
   const Dims shape{7, 19};
-  for (const Function& f : functions) {
+  for (const Function& f : tried) {
     for (const Form form : {Form::dense, Form::gapped}) {
       const std::string name = name_of(f) + " in place of ";
       const Array a = sample(bench, f, dtype, shape);
@@ -133,14 +135,14 @@ void in_place(Bench& bench, DType dtype) {
   }
 }
 
-void special_values(Bench& bench, DType dtype) {
+void special_values(Bench& bench, DType dtype, Functions tried) {
   const std::vector<double> values{
       0,    -0.0, 1,    -1,  1.001, 1e-4, -1e-4, 1e-20, 10,    -10,      20,        -20,
       88.5, -87,  -100, 200, -200,  6e4,  -6e4,  1e30,  -1e30, infinity, -infinity, not_a_number};
   const std::int64_t count = std::ssize(values);
   const Dims shape{count, count};
   const Array b = array_of(dtype, shape, values);
-  for (const Function& f : functions) {
+  for (const Function& f : tried) {
     Array a = broadcast(array_of(dtype, {count, 1}, values), shape);
     // gelu(-inf) is NaN by its formula and 0 as a limit; a backend may give either.
     for (double& value : a.values) {
@@ -178,14 +180,28 @@ void large(Bench& bench) {
   check(bench, {OpId::sub}, rows.shape, rows, bench.random(DType::f32, {37}));
 }
 
+template <void (*Body)(Bench&, DType, Functions)>
+void of_every_op(Bench& bench, DType dtype) {
+  Body(bench, dtype, Functions(functions));
+}
+
 }  // namespace
 
 void add_elementwise_cases(std::vector<Case>& list) {
+  for (const Function& f : functions) {
+    const auto body = [&f](const Opener& open, const bp_backend* /*table*/) {
+      Bench bench(open());
+      for (const auto part : {follows_strides, broadcasts, in_place, special_values})
+        part(bench, DType::f32, {&f, 1});
+    };
+    list.push_back(
+        {"AnyLayout." + std::string(spec_of(f.id).name) + (f.approximate ? "_tanh" : ""), body});
+  }
   add_case(list, "Elementwise.OddShapes", float_dtypes, odd_shapes);
-  add_case(list, "Elementwise.FollowsStrides", float_dtypes, follows_strides);
-  add_case(list, "Elementwise.Broadcasts", float_dtypes, broadcasts);
-  add_case(list, "Elementwise.InPlace", float_dtypes, in_place);
-  add_case(list, "Elementwise.SpecialValues", float_dtypes, special_values);
+  add_case(list, "Elementwise.FollowsStrides", float_dtypes, of_every_op<follows_strides>);
+  add_case(list, "Elementwise.Broadcasts", float_dtypes, of_every_op<broadcasts>);
+  add_case(list, "Elementwise.InPlace", float_dtypes, of_every_op<in_place>);
+  add_case(list, "Elementwise.SpecialValues", float_dtypes, of_every_op<special_values>);
   add_case(list, "Elementwise.AxpbyTakesNewScalars", float_dtypes, axpby_takes_new_scalars);
   add_case(list, "Elementwise.AccurateAtEveryScale", wide_dtypes, accurate_at_every_scale);
   add_case(list, "Elementwise.Large", large);

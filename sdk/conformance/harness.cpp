@@ -95,8 +95,10 @@ std::string mismatch(const std::uint8_t* at, const Array& expected, std::size_t 
   const double got =
       is_floating(dtype) ? load_float(at, dtype) : static_cast<double>(load_integer(at, dtype));
   if (is_close(dtype, got, expected.values[i], expected.errors[i])) return {};
-  return "got " + text_of(got) + ", expected " + text_of(expected.values[i]) + " within " +
-         text_of(expected.errors[i], 3) + " before rounding";
+  const double error = expected.errors[i];
+  return "got " + text_of(got) + ", expected " + text_of(expected.values[i]) +
+         (error > 0 ? " within " + text_of(error, 3) : "") + ", rounded to the dtype" +
+         (std::isnan(got) ? " (the bytes between and round an input's elements are NaN)" : "");
 }
 
 Bytes bytes_of(const Stream& stream, const Buffer& buffer) {

@@ -166,6 +166,40 @@ void conv_keeps_every_f32_bit(Bench& bench) {
   }
 }
 
+/// 3x3 windows over many channels, for which libraries have algorithms that transform tiles.
+void conv_three_by_three(Bench& bench) {
+  for (const Conv& conv : {Conv{{2, 16, 7, 9}, 48, {{3, 3}, {1, 1}, {1, 1}}},
+                           Conv{{3, 32, 10, 9}, 16, {{3, 3}, {1, 1}, {0, 2}}},
+                           Conv{{1, 144, 8, 6}, 128, {{3, 3}, {1, 1}, {1, 1}}}}) {
+    check_conv(bench, conv, DType::f32, conv.filters == 16 ? Form::dense : Form::channels_last,
+               true);
+  }
+}
+
+/// Those algorithms must not turn an infinity into NaN, or let a tap of zero weights count.
+void conv_keeps_windows_apart(Bench& bench) {
+  const Conv conv{{2, 16, 9, 8}, 32, {{3, 3}}};
+  Array x = bench.random(DType::f32, conv.x);
+  x.values[19] = infinity;
+  x.values.back() = not_a_number;
+  check_forward(bench, conv, x, Form::channels_last, true, Activation::relu);
+  const Array dy = bench.random(DType::f32, conv.y());
+  const Tensor dw = bench.output(DType::f32, conv.w());
+  ops::conv2d_backward_weight(bench.stream, dw, {}, bench.input(dy), bench.input(x));
+  bench.expect(
+      "conv2d_backward_weight", dw,
+      reference::conv2d_backward_weight(conv.w(), dy, x, conv.window, bench.tensor_cores()));
+
+  x = bench.random(DType::f32, conv.x);
+  for (std::size_t i = 7; i < x.size(); i += 8) x.values[i] = 0x1p30;
+  Array masked = bench.random(DType::f32, conv.w());
+  for (std::size_t i = 2; i < masked.size(); i += 3) masked.values[i] = 0;
+  const Tensor out = bench.output(DType::f32, conv.y());
+  ops::conv2d(bench.stream, out, bench.input(x), bench.input(masked));
+  bench.expect("conv2d whose last column of taps is 0", out,
+               reference::conv2d(x, masked, conv.window, {}, bench.tensor_cores()));
+}
+
 void conv_large(Bench& bench) {
   const Conv wide{{3, 16, 13, 14}, 32, {{3, 3}, {1, 1}, {1, 1}}};
   const Conv many{{17, 1, 28, 28}, 4, {{3, 3}}};
@@ -266,6 +300,8 @@ void add_image_cases(std::vector<Case>& list) {
   add_case(list, "Conv2d.EmptyBatch", image_dtypes, conv_empty_batch);
   add_case(list, "Conv2d.PropagatesNanAndInfinity", image_dtypes, conv_propagates_nan_and_infinity);
   add_case(list, "Conv2d.KeepsEveryF32Bit", conv_keeps_every_f32_bit);
+  add_case(list, "Conv2d.ThreeByThree", conv_three_by_three);
+  add_case(list, "Conv2d.KeepsWindowsApart", conv_keeps_windows_apart);
   add_case(list, "Conv2d.Large", conv_large);
   add_case(list, "Tiled.Convolutions", tiled_convolutions);
   add_case(list, "Pool2d.WindowsAndStrides", image_dtypes, pool_windows);

@@ -114,6 +114,17 @@ void bias_and_activation(Bench& bench, DType dtype) {
   }
 }
 
+/// As a language model decodes, and its transpose.
+void few_rows(Bench& bench, DType dtype) {
+  for (const Form form : {Form::dense, Form::transposed, Form::padded}) {
+    check(bench, dtype, {1, 300}, {300, 261}, {.forms = {Form::dense, Form::dense, form}});
+    check(bench, dtype, {2, 3, 70}, {2, 70, 65},
+          {{Form::gapped, Form::padded, form}, 0.5, 2, Dims{65}});
+    check(bench, dtype, {261, 300}, {300, 1}, {{form, form, Form::dense}, 1, 0, Dims{261, 1}});
+  }
+  check(bench, dtype, {1, 20}, {20, 9000});
+}
+
 void empty(Bench& bench, DType dtype) {
   check(bench, dtype, {0, 4}, {4, 5});
   check(bench, dtype, {3, 4}, {4, 0});
@@ -216,6 +227,7 @@ void add_matmul_cases(std::vector<Case>& list) {
   add_case(list, "Matmul.AlphaAndBeta", float_dtypes, alpha_and_beta);
   add_case(list, "Matmul.BiasAndActivation", float_dtypes, bias_and_activation);
   add_case(list, "Matmul.ZeroAlphaIgnoresTheFactors", zero_alpha_ignores_the_factors);
+  add_case(list, "Matmul.FewRows", float_dtypes, few_rows);
   add_case(list, "Matmul.Empty", float_dtypes, empty);
   add_case(list, "Matmul.PropagatesNanAndInfinity", float_dtypes, propagates_nan_and_infinity);
   add_case(list, "Matmul.AccumulatesInF32", half_dtypes, accumulates_in_f32);

@@ -58,8 +58,8 @@ std::vector<std::string> operands_in_words(const char* role, const Parameters& k
         parameter_name(known, i) + ": " + role + " " +
         std::string(to_string(static_cast<DType>(operand.dtype.code << 8 | operand.dtype.bits))) +
         " " + dims(operand.shape) + " strides " + dims(operand.strides);
-    if (operand.aliases >= 0)
-      lines[i] += ", which is output " + std::to_string(operand.aliases) + ",";
+    lines[i] += ", aligned to " + std::to_string(operand.alignment);
+    if (operand.aliases >= 0) lines[i] += ", which is output " + std::to_string(operand.aliases);
   }
   return lines;
 }
@@ -99,7 +99,7 @@ std::string launch_in_words(const WatchedKernel& kernel, const bp_launch& launch
        {std::pair{&kernel.outputs, launch.outputs}, {&kernel.inputs, launch.inputs}}) {
     for (std::size_t i = 0; i < lines->size(); ++i) {
       if (!(*lines)[i].empty())
-        text << "\n    " << (*lines)[i] << " offset " << addresses[i].offset;
+        text << "\n    " << (*lines)[i] << ", at byte " << addresses[i].offset;
     }
   }
   return text.str();

@@ -22,6 +22,9 @@ PEERS = {
     "ops": "PyTorch",
     "fused": "a hand-fused loop",
     "primitives": "PyTorch",
+    "products": "PyTorch",
+    "attention": "PyTorch's fused one",
+    "8 requests": "one thread",
     "gemv": "CLBlast, on PoCL",
 }
 # What the figures of each other group are.

@@ -38,7 +38,8 @@ START = """\
  *   byte between elements. The first output is never empty, but an input may be.
  * - An attribute is there only if one of its numbers differs from the value "if absent". One of two
  *   numbers is a height and a width. A host's `axis` or `axes` never arrives.
- * - f16 and bf16 are computed in f32, and rounded to nearest even. Sums may go in any order.
+ * - f16 and bf16 are computed in f32, and rounded to nearest even. Sums may go in any order. A
+ *   function such as exp, tanh or erfc may be 5 units in the last place off, which C's are not.
  * - Infinities and NaN propagate. min, max, relu and max pooling give NaN for NaN, and argmax takes
  *   NaN as the largest.
  * - A cast from a float to an integer truncates and saturates, and makes NaN 0. Integers wrap.

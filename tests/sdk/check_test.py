@@ -54,7 +54,7 @@ FAULTS = {
     "exact_op_size": ("Launch.TakesLongerStructs", "the op has another size"),
     "scratch_overrun": ("Launch.DoesNotOverrunItsScratch", "past the 8 bytes of scratch"),
     "kernel_overrun": ("Fill.WritesEveryElement_f32", "wrote outside the output"),
-    "operand_offset_rounded_down": ("Copy.FollowsStrides_f32", "offset 260"),
+    "operand_offset_rounded_down": ("Copy.FollowsStrides_f32", "7, 1], aligned to 4, at byte"),
     "ignored_counter": ("Random.DrawsFollowCallOrder", "called second: at [0] got"),
     "wrong_transposition": ("Matmul.ShapesAndStrides_f32", "b: input f32 [9, 11] strides [1, 9]"),
     "ignored_activation": ("Matmul.BiasAndActivation_f32", "activation 1: at"),
@@ -159,12 +159,11 @@ class CheckTest(ProgramTest):
         report = self.report(
             "no_add_and_wrong_mul", "Op.add", "Op.sub", "Op.mul", "Elementwise.Broadcasts_f32"
         )
-        self.assertEqual(report["passes"], ["Op.sub"])
-        self.assertEqual(list(messages(report["skips"])), ["Op.add"])
+        self.assertEqual(report["passes"], ["Op.add", "Op.sub"])
         self.assertRegex(
             messages(report["failures"])["Elementwise.Broadcasts_f32"],
             r"\n  received mul\n    out: output f32 \[3, 5, 8\] .*\n    a: input .*"
-            r"\n    b: input f32 \[3, 5, 8\] strides \[0, 0, 1\] offset \d+$",
+            r"\n    b: input f32 \[3, 5, 8\] strides \[0, 0, 1\], aligned to \d+, at byte \d+$",
         )
 
     def test_a_wrong_result_is_found_after_a_declined_call(self):
@@ -183,6 +182,13 @@ class CheckTest(ProgramTest):
         self.assertRegex(
             output, "^FAILED Transfer.MovesEveryByte: .*\nflawed:0: 0 passed, 1 failed"
         )
+
+    def test_the_text_names_the_ops_that_passed_and_sums_up_the_fallbacks(self):
+        output = self.run_program(CLI, "check", TOY, "--no-op-table").stdout
+        self.assertRegex(output, r"\nOps that passed by themselves: .*\badd\b")
+        self.assertNotIn("a fallback is no pass", output)
+        output = self.run_program(CLI, "check", TOY, "--filter", "Op.exp").stdout
+        self.assertIn("skipped Op.exp: a fallback is no pass", output)
 
     def test_a_missing_group_is_a_skip_with_the_reason(self):
         output = self.run_program(CLI, "check", TOY, "--filter", "Memset.").stdout

@@ -4,12 +4,14 @@
  *
  * Rules that hold for everything below:
  * - A struct that begins with struct_size only grows at its end. Its writer sets struct_size, and
- *   nobody touches a field past that size (see BP_HAS). Other structs never change.
+ *   nobody touches a field past that size (see BP_HAS). A struct that you are given has every field
+ *   that is not marked "since"; only a bp_error may be shorter. Other structs never change.
+ * - The pointer to a list of no items may be null.
  * - Enumerations travel as int32_t. Decline a value that you do not know with BP_UNSUPPORTED.
  * - Pointers passed to a call are borrowed until it returns, unless its comment says otherwise.
  *   No heap memory changes owner, and no exception crosses.
  * - A call that returns bp_code returns BP_OK, or writes a message into `error` and changes none of
- *   its outputs.
+ *   its outputs. With BP_OK it has written each of them.
  * - Calls that take a bp_context may come from any thread. They come one at a time for each
  *   physical device unless it declares BP_DEVICE_THREAD_SAFE; calls that take a queue come one at a
  *   time for that queue in any case.
@@ -49,12 +51,14 @@ enum {
   BP_DEVICE_LOST = 7       /* the device will do no more work in this process */
 };
 
+/* The caller sets struct_size, which may leave `message` less room, or none. Write at most
+ * struct_size - offsetof(bp_error, message) bytes, the zero among them. */
 typedef struct bp_error {
   size_t struct_size;
   char message[4096]; /* UTF-8, ends with a zero byte */
 } bp_error;
 
-/* ---- Handles: the plugin gives them their meaning ---- */
+/* ---- Handles: the plugin gives them their meaning. A context or a kernel may be null. ---- */
 
 typedef struct bp_context_t* bp_context; /* one opened device */
 typedef struct bp_queue_t* bp_queue;     /* work that runs in order; null without queues */
@@ -120,9 +124,10 @@ typedef struct bp_property {
 typedef struct bp_device_info {
   size_t struct_size;
   const char* name;
-  const char* uuid;        /* may be null */
-  int32_t type;            /* the kind of memory, as DLPack's DLDeviceType */
-  int32_t kind;            /* BP_KIND_* */
+  const char* uuid; /* may be null */
+  int32_t type; /* the kind of memory, as DLPack's DLDeviceType: the host's is 1, CUDA's 2, OpenCL's
+                   4, and your own 12 */
+  int32_t kind; /* BP_KIND_* */
   uint32_t flags;          /* BP_DEVICE_* */
   uint32_t queue_count;    /* the most queues that one context may create; 0 means 1 */
   uint64_t memory_total;   /* bytes; 0 if unknown */
@@ -132,11 +137,12 @@ typedef struct bp_device_info {
   size_t property_count;
 } bp_device_info;
 
+/* It copies `info` and all that it points to. */
 typedef void (*bp_device_sink)(void* user, const bp_device_info* info);
 
 enum { BP_COPY_TO_DEVICE = 0, BP_COPY_TO_HOST = 1, BP_COPY_ON_DEVICE = 2 };
 
-/* ---- Ops: docs/ops.md lists the standard ones ---- */
+/* ---- Ops: ops.h has the standard ones ---- */
 
 /* DLPack's DLDataType. */
 enum { BP_INT = 0, BP_UINT = 1, BP_FLOAT = 2, BP_BFLOAT = 4, BP_BOOL = 6 };
@@ -212,7 +218,7 @@ typedef struct bp_launch {
  */
 typedef struct bp_backend {
   size_t struct_size;
-  int32_t abi_major, abi_minor; /* these three fields stay in every major version */
+  int32_t abi_major, abi_minor; /* this header's; these three fields stay in every major version */
   const char* name;
   const bp_option_spec* const* options;
   size_t option_count;
@@ -223,7 +229,8 @@ typedef struct bp_backend {
    * device, return BP_UNAVAILABLE or BP_UNUSABLE and say why. */
   bp_code (*list_devices)(const bp_settings* settings, bp_device_sink sink, void* user,
                           bp_error* error);
-  /* Any thread; may block. A device may be open several times at once. */
+  /* Any thread; may block. `index` is that of a listed device, which may be open several times at
+   * once. */
   bp_code (*open)(int32_t index, const bp_settings* settings, bp_context* context, bp_error* error);
   /* The last call on a context, after all that it made has been given back. May block. */
   void (*close)(bp_context context);
@@ -283,7 +290,8 @@ typedef struct bp_backend {
   /* Ops: all three, or none. */
 
   /* May block. Return BP_UNSUPPORTED with the reason for an op, operand, attribute or scalar that
-   * you do not know or do not do. Do not cache: the framework does. */
+   * you do not know or do not do; a null operand counts as none. `scratch_bytes` is the device
+   * memory that a launch needs, or 0. Do not cache: the framework does. */
   bp_code (*prepare)(bp_context context, const bp_op* op, bp_kernel* kernel,
                      uint64_t* scratch_bytes, bp_error* error);
   /* A thread-safe device may see one kernel launched on several streams at once. */

@@ -17,7 +17,8 @@
  *   byte between elements. The first output is never empty, but an input may be.
  * - An attribute is there only if one of its numbers differs from the value "if absent". One of two
  *   numbers is a height and a width. A host's `axis` or `axes` never arrives.
- * - f16 and bf16 are computed in f32, and rounded to nearest even. Sums may go in any order.
+ * - f16 and bf16 are computed in f32, and rounded to nearest even. Sums may go in any order. A
+ *   function such as exp, tanh or erfc may be 5 units in the last place off, which C's are not.
  * - Infinities and NaN propagate. min, max, relu and max pooling give NaN for NaN, and argmax takes
  *   NaN as the largest.
  * - A cast from a float to an integer truncates and saturates, and makes NaN 0. Integers wrap.
@@ -282,16 +283,17 @@ enum {
 
 /* matmul: out = activation(alpha * a @ b + beta * out + bias). Batch axes broadcast.
  * a is [..., M, K], b [..., K, N], and out and bias [..., M, N]. All have one rank, at least 2,
- * and the same batch sizes. K may be 0, which makes the product 0. With beta 0 the old out,
- * which may be NaN, does not count. With alpha 0 neither do a and b. With mixed, out and bias
- * are f32, and a and b are each f16, bf16 or f32.
+ * and the same batch sizes. Any stride of an input may be 0. With beta 0 the term beta * out is
+ * 0, even if out is NaN; with alpha 0 so is alpha * a @ b. K may be 0, which also makes that
+ * term 0, or if you like NaN for an alpha that is not finite. Dtypes differ only if mixed is 1:
+ * out and bias are then f32, and a and b each f16, bf16 or f32.
  * Dtypes: f16, bf16, f32, f64.
  * Attribute activation: a BP_ACTIVATION_*; 0 if absent.
  * Attribute mixed: 0 or 1; 0 if absent. */
 #define BP_OP_MATMUL "matmul"
 #define BP_MATMUL_OUTPUT_OUT 0 /* also read */
-#define BP_MATMUL_INPUT_A 0 /* dtype: the op's, or f16 or bf16 beside f32 */
-#define BP_MATMUL_INPUT_B 1 /* dtype: the op's, or f16 or bf16 beside f32 */
+#define BP_MATMUL_INPUT_A 0 /* dtype: the op's, or f16 or bf16 where the contract says so */
+#define BP_MATMUL_INPUT_B 1 /* dtype: the op's, or f16 or bf16 where the contract says so */
 #define BP_MATMUL_INPUT_BIAS 2 /* optional; broadcast */
 #define BP_MATMUL_SCALAR_ALPHA 0 /* BP_SCALAR_F64 */
 #define BP_MATMUL_SCALAR_BETA 1 /* BP_SCALAR_F64 */
@@ -448,14 +450,15 @@ enum {
  * E], with the same batch sizes. The last two of those are the groups and the heads of a group,
  * along which key and value repeat. A mask of floats is added to the scores, and one of bool
  * hides a key with false. from_start lets query i see keys 0 to i, and from_end 0 to i + K - Q.
- * A query that sees no key gives zeros.
+ * A query that sees no key gives zeros. Beside an f32 query, key and value may each be f16 or
+ * bf16.
  * Dtypes: f16, bf16, f32, f64.
  * Attribute causal: a BP_CAUSAL_*; 0 if absent. */
 #define BP_OP_ATTENTION "attention"
 #define BP_ATTENTION_OUTPUT_OUT 0
 #define BP_ATTENTION_INPUT_QUERY 0
-#define BP_ATTENTION_INPUT_KEY 1 /* dtype: the op's, or f16 or bf16 beside f32 */
-#define BP_ATTENTION_INPUT_VALUE 2 /* dtype: the op's, or f16 or bf16 beside f32 */
+#define BP_ATTENTION_INPUT_KEY 1 /* dtype: the op's, or f16 or bf16 where the contract says so */
+#define BP_ATTENTION_INPUT_VALUE 2 /* dtype: the op's, or f16 or bf16 where the contract says so */
 #define BP_ATTENTION_INPUT_MASK 3 /* optional; broadcast; dtype: its own */
 #define BP_ATTENTION_SCALAR_SCALE 0 /* BP_SCALAR_F64 */
 

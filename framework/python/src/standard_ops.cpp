@@ -239,7 +239,9 @@ void bind_standard_ops(nb::module_& module) {
       .def_prop_ro("has_inputs",
                    [](const StandardOp& self) { return !self.definition->inputs.empty(); })
       .def_ro("parameters", &StandardOp::slots)
-      .def("run", run_standard_op, "stream"_a, "arguments"_a);
+      .def("run", run_standard_op,
+           nb::sig("def run(self, stream: backplane._core.Stream | Query, /, *arguments: object) "
+                   "-> backplane._core.Tensor | None"));
   module.def("standard_ops", standard_ops);
 }
 

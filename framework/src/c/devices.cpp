@@ -106,7 +106,10 @@ bp_code bp_device_stream(bp_device device, int32_t index, bp_stream* stream, bp_
 }
 
 bp_code bp_device_wrap_stream(bp_device device, void* native, bp_stream* stream, bp_error* error) {
-  return guarded(error, [&] { hand_out(stream, "stream", device_in(device).wrap_stream(native)); });
+  return guarded(error, [&] {
+    given(stream, "stream");
+    hand_out(stream, "stream", device_in(device).wrap_stream(native));
+  });
 }
 
 bp_code bp_stream_synchronize(bp_stream stream, bp_error* error) {

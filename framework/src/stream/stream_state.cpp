@@ -353,6 +353,22 @@ void StreamState::execute_batch(Lock& lock) {
   if (note_ended()) timeline_.notify_progress();
 }
 
+/// Where there are more threads than cores, handing short work to the worker and back would take
+/// longer than the work. Host tasks, and waits that may block, are left to it.
+void StreamState::help_until(Lock& lock, const Marker& marker) {
+  if (has_queue_ || Timeline::of_this_worker != nullptr || !ThreadMode::is_plain()) return;
+  const auto can_help = [&] {
+    if (marker.state != Marker::State::pending || !has_work_for_worker()) return false;
+    return is_backend_call(pending_.front().action) ||
+           std::holds_alternative<Record>(pending_.front().action);
+  };
+  if (!can_help()) return;
+  do {
+    run_pending(lock);
+  } while (can_help());
+  pending_.empty() ? worker_.let_device_close() : worker_.wake(device());
+}
+
 void StreamState::run_pending(Lock& lock) {
   if (is_backend_call(pending_.front().action)) return execute_batch(lock);
   PendingQueue::Entry next = pending_.pop_sync_point();

@@ -30,8 +30,8 @@ struct StreamIdentity {
 /// What a `Stream` points to. Its device owns it, and any thread may use it.
 ///
 /// It decides where each command runs: on the thread that submits it, if nothing is ahead of it and
-/// it need not block; otherwise in the pending queue, for the worker. The timeline's lock guards
-/// the queue, the worker and `activity_`.
+/// it need not block; otherwise in the pending queue, for the worker or a thread that waits for it.
+/// The timeline's lock guards the queue, the worker and `activity_`.
 class StreamState final : public Object, private Timeline::Owner {
  public:
   using Lock = Timeline::Lock;
@@ -152,6 +152,7 @@ class StreamState final : public Object, private Timeline::Owner {
   void execute(Lock& lock, Action& action, Ticket ticket, std::uint64_t thread);
   void execute_batch(Lock& lock);
   Ref<Marker> mark(Lock& lock, bool timed) override;
+  void help_until(Lock& lock, const Marker& marker) override;
 
   const StreamResources resources_;
   const StreamIdentity identity_;

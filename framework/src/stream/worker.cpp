@@ -62,6 +62,7 @@ void Worker::work() {
     wait_for_work(lock);
     if (is_stopping_) return;
     let_work_gather(lock);
+    if (!stream_.has_work_for_worker()) continue;  // A thread that waits for it has taken it.
     stream_.run_pending(lock);
     if (!stream_.pending().empty()) continue;
     // While the host still has a handle, the reference goes before the lock does. A host that

@@ -22,6 +22,8 @@ class Worker {
     if (!keeps_open_) keeps_open_ = &device;
     work_ready_.notify();
   }
+  /// Says that another thread has run the last command. That thread keeps the device open.
+  void let_device_close() { keeps_open_ = nullptr; }
   /// Ends the thread, which may be the calling one.
   void stop() noexcept;
 

@@ -90,7 +90,10 @@ bool Timeline::poll(const Marker& marker) {
 void Timeline::wait_until_submitted(const Marker& marker) {
   Lock lock(mutex_);
   const auto is_submitted = [&] { return marker.state != Marker::State::pending; };
-  if (!is_submitted()) owner_.check_may_block();
+  if (!is_submitted()) {
+    owner_.check_may_block();
+    owner_.help_until(lock, marker);
+  }
   wait_for_progress(lock, is_submitted);
 }
 

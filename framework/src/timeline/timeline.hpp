@@ -28,6 +28,9 @@ class Timeline {
     virtual Ref<Marker> mark(Lock& lock, bool timed) = 0;
     /// Throws if the calling thread would wait for itself by waiting for the stream.
     virtual void check_may_block() const = 0;
+    /// May carry out the commands up to a pending marker on this thread, which is about to wait for
+    /// them. It may release the lock for a while.
+    virtual void help_until(Lock& lock, const Marker& marker) = 0;
 
    protected:
     ~Owner() = default;

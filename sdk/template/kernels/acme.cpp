@@ -29,9 +29,9 @@ static long thread_number;
 #define BP_GLOBAL
 #define BP_THREAD thread_number
 
-#define MATH(f) \
-  template <class... T> static float f(float x, T... y) { return __builtin_##f##f(x, y...); } \
-  template <class... T> static double f(double x, T... y) { return __builtin_##f(x, y...); }
+#define MATH(fn) \
+  template <class... T> static float fn(float x, T... y) { return __builtin_##fn##f(x, y...); } \
+  template <class... T> static double fn(double x, T... y) { return __builtin_##fn(x, y...); }
 MATH(fabs) MATH(floor) MATH(ceil) MATH(trunc) MATH(rint) MATH(copysign) MATH(nextafter) MATH(fma)
 MATH(fmod) MATH(sqrt) MATH(hypot) MATH(pow) MATH(exp) MATH(expm1) MATH(erf) MATH(erfc)
 MATH(log) MATH(log1p) MATH(log2) MATH(log10) MATH(sin) MATH(cos) MATH(tan) MATH(asin) MATH(acos)

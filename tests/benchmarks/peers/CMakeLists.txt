@@ -4,7 +4,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 set(BACKPLANE_TORCH_DIR "" CACHE PATH "The folder of PyTorch's Python package, for the benchmarks")
 
 add_executable(peer_benchmark EXCLUDE_FROM_ALL
-  bandwidth.cpp comparison.cpp footprint.cpp fused_loops.cpp fusion.cpp onednn.cpp queueing.cpp)
+  bandwidth.cpp comparison.cpp footprint.cpp fused_loops.cpp fusion.cpp onednn.cpp queueing.cpp requests.cpp)
 set_target_properties(peer_benchmark PROPERTIES UNITY_BUILD ${BACKPLANE_UNITY_BUILD})
 find_package(hwy REQUIRED)
 set_source_files_properties(fused_loops.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -32,9 +32,9 @@ endforeach()
 
 if(BACKPLANE_TORCH_DIR)
   # A target of their own, since PyTorch's headers include those of another oneDNN.
-  add_library(torch_benchmarks OBJECT EXCLUDE_FROM_ALL torch_calls.cpp torch_ops.cpp torch_primitives.cpp)
+  add_library(torch_benchmarks OBJECT EXCLUDE_FROM_ALL torch_calls.cpp torch_ops.cpp torch_primitives.cpp torch_products.cpp)
   # The calls that these files time take microseconds, and ATen's headers are slow to optimise.
-  set_source_files_properties(torch_ops.cpp torch_primitives.cpp PROPERTIES COMPILE_OPTIONS -O1)
+  set_source_files_properties(torch_ops.cpp torch_primitives.cpp torch_products.cpp PROPERTIES COMPILE_OPTIONS -O1)
   target_include_directories(torch_benchmarks SYSTEM PRIVATE ${BACKPLANE_TORCH_DIR}/include)
   target_link_libraries(torch_benchmarks PUBLIC Backplane::backplane benchmark::benchmark OpenMP::OpenMP_CXX
     ${BACKPLANE_TORCH_DIR}/lib/libtorch_cpu.so ${BACKPLANE_TORCH_DIR}/lib/libc10.so)

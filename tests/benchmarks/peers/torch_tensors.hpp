@@ -6,13 +6,22 @@
 
 namespace backplane::bench {
 
+inline at::ScalarType torch_dtype(DType dtype) {
+  switch (dtype) {
+    case DType::f16: return at::kHalf;
+    case DType::bf16: return at::kBFloat16;
+    case DType::f64: return at::kDouble;
+    case DType::i64: return at::kLong;
+    default: return at::kFloat;
+  }
+}
+
 /// One tensor as both sides see it.
 struct Shared {
   explicit Shared(Tensor tensor)
       : ours(std::move(tensor)),
         theirs(at::from_blob(data_of<void>(ours), {ours.shape().data(), ours.rank()},
-                             {ours.strides().data(), ours.rank()},
-                             ours.dtype() == DType::i64 ? at::kLong : at::kFloat)) {}
+                             {ours.strides().data(), ours.rank()}, torch_dtype(ours.dtype()))) {}
 
   Tensor ours;
   at::Tensor theirs;

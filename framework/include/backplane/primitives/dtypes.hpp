@@ -18,9 +18,8 @@ constexpr bool is_in_version_1_0(DType dtype) {
   return std::ranges::find(all_dtypes, dtype) < std::ranges::find(all_dtypes, DType::i16);
 }
 constexpr bool is_signed_integer(DType dtype) { return static_cast<int>(dtype) >> 8 == BP_INT; }
-constexpr bool is_unsigned_integer(DType dtype) { return static_cast<int>(dtype) >> 8 == BP_UINT; }
 constexpr bool is_integer(DType dtype) {
-  return is_signed_integer(dtype) || is_unsigned_integer(dtype);
+  return is_signed_integer(dtype) || static_cast<int>(dtype) >> 8 == BP_UINT;
 }
 
 /// What arithmetic on a dtype is done in: f32 or i32 for a narrow one.
@@ -56,6 +55,7 @@ auto with_type(DType dtype, const Visit& visit) {
   return visit(bool{});
 }
 
+namespace detail {
 /// The same, with the unsigned integer of the dtype's size.
 template <class Visit>
 auto with_bits(DType dtype, const Visit& visit) {
@@ -66,6 +66,7 @@ auto with_bits(DType dtype, const Visit& visit) {
     default: return visit(std::uint64_t{});
   }
 }
+}  // namespace detail
 
 /// A scalar, cast to `dtype`, in the low bits.
 inline std::uint64_t bits_of(const bp_scalar& scalar, DType dtype) {

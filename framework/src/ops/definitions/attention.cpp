@@ -126,7 +126,8 @@ void add_attention_ops(Family& all) {
             "[..., Q, E], with the same batch sizes. The last two of those are the groups and the "
             "heads of a group, along which key and value repeat. A mask of floats is added to the "
             "scores, and one of bool hides a key with false. from_start lets query i see keys 0 to "
-            "i, and from_end 0 to i + K - Q. A query that sees no key gives zeros.",
+            "i, and from_end 0 to i + K - Q. A query that sees no key gives zeros. Beside an f32 "
+            "query, key and value may each be f16 or bf16.",
         .dtypes = floats,
         .outputs = {tensor("out", Parameter::batched)},
         .inputs = {tensor("query", Parameter::batched),

@@ -124,11 +124,12 @@ void add_matmul_ops(Family& all) {
   all.push_back(
       {{.name = "matmul",
         .doc = "out = activation(alpha * a @ b + beta * out + bias). Batch axes broadcast.",
-        .contract =
-            "a is [..., M, K], b [..., K, N], and out and bias [..., M, N]. All have one rank, at "
-            "least 2, and the same batch sizes. K may be 0, which makes the product 0. With beta 0 "
-            "the old out, which may be NaN, does not count. With alpha 0 neither do a and b. With "
-            "mixed, out and bias are f32, and a and b are each f16, bf16 or f32.",
+        .contract = "a is [..., M, K], b [..., K, N], and out and bias [..., M, N]. All have one "
+                    "rank, at least 2, and the same batch sizes. Any stride of an input may be 0. "
+                    "With beta 0 the term beta * out is 0, even if out is NaN; with alpha 0 so is "
+                    "alpha * a @ b. K may be 0, which also makes that term 0, or if you like NaN "
+                    "for an alpha that is not finite. Dtypes differ only if mixed is 1: out and "
+                    "bias are then f32, and a and b each f16, bf16 or f32.",
         .dtypes = numbers,
         .outputs = {tensor("out", Parameter::batched | Parameter::read_and_written)},
         .inputs = {tensor("a", Parameter::batched | Parameter::may_be_half),

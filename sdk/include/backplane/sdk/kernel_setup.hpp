@@ -71,16 +71,16 @@ struct FaultOrigins {
   std::vector<std::string> names;
 };
 
-}  // namespace detail
-
 /// What a primitive's kernel writes to `Fault::index.happened`, so that the error names that op.
 inline std::int64_t fault_code_of(const std::string& origin) {
-  auto& [mutex, names] = detail::FaultOrigins::all();
+  auto& [mutex, names] = FaultOrigins::all();
   const std::lock_guard lock(mutex);
   const std::int64_t place = std::ranges::find(names, origin) - names.begin();
   if (place == std::ssize(names)) names.push_back(origin);
-  return detail::FaultOrigins::first_code + place;
+  return FaultOrigins::first_code + place;
 }
+
+}  // namespace detail
 
 /// Throws `invalid_argument` if a kernel has reported anything.
 inline void check_fault(const Fault& fault) {

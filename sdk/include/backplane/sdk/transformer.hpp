@@ -6,15 +6,17 @@
 
 namespace backplane::sdk {
 
+namespace detail {
 /// The one number of an attribute that is 0 when it is left out.
 inline std::int64_t choice_of(Op& op, std::string_view attribute) {
   const auto given = op.own_attribute(attribute);
   return given ? given->at(0) : 0;
 }
+}  // namespace detail
 
 /// Declines one that this version does not know.
 inline BlockFormat format_of(Op& op) {
-  const auto format = static_cast<BlockFormat>(choice_of(op, "format"));
+  const auto format = static_cast<BlockFormat>(detail::choice_of(op, "format"));
   if (block_size(format).numbers == 0) decline("it does not know that format");
   return format;
 }
@@ -32,7 +34,7 @@ struct Attention {
         depth(key.shape.back()),
         width(value.shape.back()) {
     if (const Operand* given = op.optional_input(3)) mask = *given;
-    const std::int64_t causal = choice_of(op, "causal");
+    const std::int64_t causal = detail::choice_of(op, "causal");
     if (causal > 2 || op.scalar_count() != 1) decline("it does not know that kind of attention");
     first_query_sees = causal == 0 ? keys : causal == 1 ? 1 : keys - queries + 1;
   }
@@ -53,7 +55,7 @@ struct QuantizedProduct {
         x(op.input(0)),
         weights(op.input(1)),
         format(format_of(op)),
-        may_round(choice_of(op, "may_round") != 0),
+        may_round(detail::choice_of(op, "may_round") != 0),
         n(out.shape.back()),
         k(x.shape.back()) {
     if (const Operand* given = op.optional_input(2)) experts = *given;

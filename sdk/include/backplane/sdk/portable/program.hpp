@@ -17,7 +17,7 @@ class ProgramPart {
         call_(call),
         first_word_(call.outputs.size() + call.inputs.size() + 1 + further) {
     for (const Layout& output : call.outputs) walked_.push_back(output.strides);
-    words_.push_back(fault_code_of(call.origin));
+    words_.push_back(sdk::detail::fault_code_of(call.origin));
     for (const primitives::Instruction& step : call.code) {
       places_.push_back(first_word_ + words_.size());
       if (primitives::ProgramCall::is_walked(step)) {

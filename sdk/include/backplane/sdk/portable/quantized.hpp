@@ -55,7 +55,7 @@ class QuantizedMatmulKernel final : public Kernel {
   QuantizedMatmulKernel(Compiler& compiler, const QuantizedProduct& op)
       : compiler_(compiler),
         op_(op),
-        origin_(fault_code_of("quantized_matmul")),
+        origin_(sdk::detail::fault_code_of("quantized_matmul")),
         walk_words_(
             walk_words(Walk(op.out.shape, first_axes(op.out.rank() - 1),
                             {op.out.strides, op.x.strides, op.experts.value_or(op.out).strides}))),

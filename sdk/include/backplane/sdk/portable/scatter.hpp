@@ -13,7 +13,7 @@ class ScatterKernel final : public Kernel {
   ScatterKernel(Compiler& compiler, const primitives::ScatterCall& call)
       : compiler_(compiler),
         call_(call),
-        origin_(fault_code_of(call.origin)),
+        origin_(sdk::detail::fault_code_of(call.origin)),
         distinct_(distinct_rows(call.indices)),
         walk_(walk_of()),
         walk_words_(walk_words(walk_)),
