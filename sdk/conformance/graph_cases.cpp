@@ -146,14 +146,36 @@ void constant_matmul(Bench& bench, DType dtype) {
   }
 }
 
+/// A dense layer over many rows, which a backend may finish a block at a time.
+void constant_layer(Bench& bench, DType dtype) {
+  for (const Dims& shape : {Dims{401, 9}, Dims{3, 150, 9}}) {
+    const Array x = bench.random(dtype, shape);
+    const Array w = bench.random(dtype, {9, 70});
+    const Array bias = bench.random(dtype, {70});
+    const Tensor weights = bench.stream.constant(bench.input(w, Form::transposed));
+    for (const Form form : {Form::dense, Form::padded}) {
+      const Tensor out = bench.output(dtype, reference::matmul_shape(shape, w.shape), form);
+      ops::matmul(bench.stream, out, bench.input(x), weights,
+                  {.bias = bench.input(bias), .activation = Activation::relu});
+      bench.expect(
+          "matmul by a constant, with a bias and relu", out,
+          reference::matmul(x, w, {1, 0, nullptr, &bias, Activation::relu}, bench.tensor_cores()));
+    }
+  }
+}
+
 void constant_convolution(Bench& bench, DType dtype) {
-  const reference::Window window{.size = {3, 2}, .padding = {1, 1}};
-  const Dims image{2, 6, 5, 7};
-  for (const std::int64_t groups : {1, 2}) {
+  struct Sizes {
+    std::int64_t channels, filters, groups, window_width;
+  };
+  for (const auto [channels, filters, groups, width] :
+       {Sizes{6, 18, 1, 2}, Sizes{6, 18, 2, 2}, Sizes{16, 32, 1, 3}}) {
+    const reference::Window window{.size = {3, width}, .padding = {1, 1}};
+    const Dims image{2, channels, 5, 7};
     for (const Form form : {Form::dense, Form::channels_last, Form::gapped}) {
       const Array x = bench.random(dtype, image);
-      const Array w = bench.random(dtype, {18, 6 / groups, 3, 2});
-      const Array dy = bench.random(dtype, window.output_shape(image, 18));
+      const Array w = bench.random(dtype, {filters, channels / groups, 3, width});
+      const Array dy = bench.random(dtype, window.output_shape(image, filters));
       const Tensor weights = bench.stream.constant(bench.input(w, form));
       const std::array outs{bench.output(dtype, dy.shape), bench.output(dtype, dy.shape)};
       const Tensor dx = bench.output(dtype, image);
@@ -200,6 +222,7 @@ void add_graph_cases(std::vector<Case>& list) {
   add_case(list, "Graph.DrawsFreshRandomNumbers", draws_fresh_random_numbers);
   add_case(list, "Graph.ReportsAFailureAndGoesOn", reports_a_failure_and_goes_on);
   add_case(list, "Constant.Matmul", float_dtypes, constant_matmul);
+  add_case(list, "Constant.Layer", float_dtypes, constant_layer);
   add_case(list, "Constant.Conv2d", image_dtypes, constant_convolution);
   add_case(list, "Constant.SlicesAndStreamsShareOne", slices_and_streams_share_a_constant);
 }

@@ -1,5 +1,5 @@
 # Compiling it is the test.
-add_library(abi_layouts OBJECT v1/layouts.cpp next_layouts.cpp)
+add_library(abi_layouts OBJECT v1/layouts.cpp v1_1/layouts.cpp v1_1/c_api.cpp)
 target_include_directories(abi_layouts PRIVATE ${PROJECT_SOURCE_DIR}/plugins/opencl/include)
 target_link_libraries(abi_layouts PRIVATE Backplane::backplane)
 target_compile_options(abi_layouts PRIVATE -fno-access-control -Wno-invalid-offsetof)

@@ -1,4 +1,5 @@
-"""What was built against a released version still works. v1/ holds what version 1.0 offered."""
+"""What was built against a released version still works. v1/ holds what version 1.0 offered, and
+v1_1/ what version 1.1 added."""
 
 import hashlib
 import json
@@ -10,7 +11,7 @@ import unittest
 from programs import BUILD, SOURCE, ProgramTest
 
 FROZEN = SOURCE / "tests/abi/v1"
-LAYOUTS = FROZEN / "layouts.cpp"
+ADDED = SOURCE / "tests/abi/v1_1"
 LIBRARY = BUILD / "lib/libbackplane.so"
 PLUGINS = BUILD / "tests/abi"
 INCLUDES = [SOURCE / "framework/include", SOURCE / "plugins/opencl/include"]
@@ -45,11 +46,30 @@ class AbiTest(ProgramTest):
     def test_the_library_has_its_soname_and_every_released_symbol(self):
         self.assertIn("[libbackplane.so.1]", self.run_program("readelf", "-d", LIBRARY).stdout)
         listing = self.run_program("nm", "-D", "--defined-only", LIBRARY).stdout
-        exported = set(re.findall(r"(\S+?)@+BACKPLANE_1$", listing, re.MULTILINE))
-        self.assertEqual(set((FROZEN / "symbols.txt").read_text().split()) - exported, set())
+        for node, folder in (("BACKPLANE_1", FROZEN), ("BACKPLANE_1.1", ADDED)):
+            exported = set(re.findall(rf"(\S+?)@+{node}$", listing, re.MULTILINE))
+            released = set((folder / "symbols.txt").read_text().split())
+            self.assertEqual(released - exported, set())
+            if folder == FROZEN:  # A function that is not listed in backplane.map would land here.
+                self.assertEqual(exported - released, set())
+
+    def test_each_op_keeps_its_operands_scalars_and_attributes(self):
+        listing = self.run_program(BUILD / "bin/backplane", "ops", "--json", "cpu").stdout
+        today = {}
+        for op in json.loads(listing)["ops"]:
+            for part in ("outputs", "inputs", "scalars"):
+                today[op["name"], part] = [one["name"] for one in op[part]]
+            for one in op["attributes"]:
+                today[op["name"], "." + one["name"]] = [str(one["default"]), *(one["values"] or ())]
+        lines = [line.split() for line in (ADDED / "ops.txt").read_text().splitlines()]
+        released = [line for line in lines if line[0] != "#"]
+        self.assertGreater(len(released), 150)
+        for op, part, *words in released:
+            found = today[op, part]
+            self.assertEqual(found if part == "scalars" else found[: len(words)], words, (op, part))
 
     def test_every_public_type_has_its_layout_checked(self):
-        layouts = LAYOUTS.read_text() + (FROZEN.parent / "next_layouts.cpp").read_text()
+        layouts = "".join(file.read_text() for file in FROZEN.parent.glob("*/layouts.cpp"))
         checked = re.findall(r"(?:SEALED|GROWS)\((?:\w+::)*(\w+)[,<]", layouts)
         headers = "".join(f.read_text() for path in INCLUDES for f in path.glob("backplane/*.h*"))
         defined = re.findall(r"(?<!enum )(?:struct|class) (?:BACKPLANE_API )?(\w+) [:{]", headers)
@@ -59,6 +79,8 @@ class AbiTest(ProgramTest):
     @unittest.skipIf(os.environ["BACKPLANE_SANITIZE"], "it only compiles")
     def test_the_layout_checks_refuse_a_break_and_allow_growth(self):
         changes = [
+            ("host.h", "bp_device device, uint64_t seed", "bp_device device, uint32_t seed", 1),
+            ("program.h", "BP_OPCODE_TAN = 54", "BP_OPCODE_TAN = 66", 1),
             ("abi.h", "  bp_address scratch;", "  int32_t early; bp_address scratch;", 1),
             ("abi.h", "  uint32_t queue_count; ", "  int32_t queue_count; ", 1),
             ("abi.h", "BP_UNUSABLE = 6", "BP_UNUSABLE = 8", 1),
@@ -73,9 +95,11 @@ class AbiTest(ProgramTest):
                 header = self.folder / "include/backplane" / name
                 self.assertIn(old, header.read_text())
                 header.write_text(header.read_text().replace(old, new))
+                is_newer = name in ("host.h", "program.h")
+                guard = ADDED / "c_api.cpp" if is_newer else FROZEN / "layouts.cpp"
                 result = self.run_program(
                     *(os.environ["BACKPLANE_CXX"], "-std=c++20", "-fsyntax-only", "-w"),
-                    *("-fno-access-control", "-Iinclude", LAYOUTS),
+                    *("-fno-access-control", "-Iinclude", guard),
                     status=status,
                 )
-                self.assertEqual("layouts.cpp" in result.stderr, status == 1)
+                self.assertEqual(guard.name in result.stderr, status == 1)

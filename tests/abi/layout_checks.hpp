@@ -25,6 +25,8 @@
 
 #define VALUE(name, number) static_assert(static_cast<long long>(name) == (number));
 
+#define FUNCTION(name, ...) static_assert(std::is_same_v<decltype(name), __VA_ARGS__>);
+
 /// Whether a row of the op table begins with the names in `names`, which have spaces between.
 template <class Row>
 constexpr bool begins_with(const Row& row, std::string_view names) {

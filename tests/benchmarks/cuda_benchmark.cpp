@@ -29,6 +29,8 @@ class Suite {
       add_convolution(dtype, true);
       add_streaming(dtype);
     }
+    add_decoding("q8_0", BlockFormat::q8_0, 34);
+    add_decoding("q4_0", BlockFormat::q4_0, 18);
   }
 
  private:
@@ -182,12 +184,7 @@ class Suite {
     const auto beside_copy = [&](const char* stem, int passes, const Work& work) {
       const std::string name = typed_name(stem, dtype);
       add(name + "/backplane", work, Clock::device, static_cast<double>(passes * bytes));
-      add(
-          name + "/raw",
-          [=, this, to = at(out), from = at(x)] {
-            api_.runtime.cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, native_);
-          },
-          Clock::device, static_cast<double>(2 * bytes));
+      add_copy(name, out, x);
     };
     beside_copy("add", 3, [=, this] { ops::add(stream_, out, x, y); });
     beside_copy("add_row", 2, [=, this] { ops::add(stream_, out, x, row); });
@@ -200,6 +197,55 @@ class Suite {
     beside_copy("sum_columns", 1, [=, this] { ops::sum(stream_, row, x, {.axes = {0}}); });
     beside_copy("softmax", 2, [=, this] { ops::softmax(stream_, out, x); });
     beside_copy("layer_norm", 2, [=, this] { ops::layer_norm(stream_, out, x); });
+    beside_copy("rms_norm", 2, [=, this] { ops::rms_norm(stream_, out, x, {.weight = row}); });
+
+    const Program swiglu([](Value a, Value b) { return a * math::sigmoid(a) * b; });
+    const Program square([](Value a) { return a * a; });
+    const Tensor column = random({shape[0], 1}, dtype);
+    const auto sum_of_squares = [=, this](const Tensor& sums, const Dims& axes) {
+      return [=, this] {
+        ops::reduce(stream_, sums, {x}, ops::Reduction::sum, {.program = square, .axes = axes});
+      };
+    };
+    beside_copy("map", 3, [=, this] { ops::map(stream_, {out}, {x, y}, swiglu); });
+    beside_copy("reduce", 1, sum_of_squares(total, {0, 1}));
+    beside_copy("reduce_rows", 1, sum_of_squares(column, {1}));
+  }
+
+  /// One row times quantised weights, whose blocks of 32 numbers take `block_bytes`. The calls go
+  /// round several matrices, since one would stay in the card's cache.
+  void add_decoding(const std::string& format_name, BlockFormat format, std::int64_t block_bytes) {
+    const std::int64_t matrices = size(10, 2);
+    const std::int64_t outputs = size(4096, 4);
+    const std::int64_t depth = size(14336, 64);
+    const Tensor blocks = stream_.empty({matrices * outputs, depth / 32 * block_bytes}, DType::u8);
+    const auto matrix = [=](std::int64_t i) {
+      return blocks.slice(0, i * outputs, (i + 1) * outputs);
+    };
+    for (std::int64_t i = 0; i < matrices; ++i)
+      ops::quantize(stream_, matrix(i), random({outputs, depth}, DType::f32), format);
+    const Tensor x = random({1, depth}, DType::f32);
+    const Tensor y = random({1, outputs}, DType::f32);
+    const std::string name = "decode_" + format_name;
+    const auto turn = std::make_shared<std::int64_t>();
+    add(
+        name + "/backplane",
+        [=, this] {
+          ops::quantized_matmul(stream_, y, x, matrix(++*turn % matrices), format,
+                                {.may_round = true});
+        },
+        Clock::device, static_cast<double>(matrix(0).shape().product()));
+    add_copy(name, stream_.empty(blocks.shape(), DType::u8), blocks);
+  }
+
+  void add_copy(const std::string& name, const Tensor& to, const Tensor& from) {
+    const std::uint64_t bytes = from.buffer().size();
+    add(
+        name + "/raw",
+        [=, this] {
+          api_.runtime.cudaMemcpyAsync(at(to), at(from), bytes, cudaMemcpyDeviceToDevice, native_);
+        },
+        Clock::device, static_cast<double>(2 * bytes));
   }
 
   Device device_ = open("cuda");

@@ -24,6 +24,7 @@ def compare(model: str, args: argparse.Namespace, config: Path) -> None:
     common += ["--epochs", str(args.epochs)]
     torch = [sys.executable, str(Path(__file__).with_name("torch_fashion.py")), *common]
     torch += ["--threads", str(args.threads)]
+    torch += ["--tf32"] * args.tf32 + ["--deterministic"] * args.deterministic
     sides = {
         "Backplane": [args.program, *common, "--config", str(config), "--json"],
         "PyTorch": torch,
@@ -51,6 +52,8 @@ def main() -> None:
     parser.add_argument("--program", default="build/bin/backplane-fashion")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--models", nargs="+", choices=["mlp", "cnn"], default=["mlp", "cnn"])
+    parser.add_argument("--tf32", action="store_true", help="on both sides, on a GPU")
+    parser.add_argument("--deterministic", action="store_true", help="on both sides, on a GPU")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--epochs", type=int, choices=range(2, 100), default=2, metavar="N")
@@ -58,7 +61,11 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder) / "benchmark.toml"
-        config.write_text(f"backend.cpu.threads = {args.threads}\n")
+        settings = {"backend.cpu.threads": args.threads}
+        if args.device == "cuda":
+            settings["backend.cuda.tensor_cores"] = args.tf32
+            settings["backend.cuda.deterministic"] = args.deterministic
+        config.write_text("".join(f"{key} = {json.dumps(to)}\n" for key, to in settings.items()))
         for model in args.models:
             compare(model, args, config)
 

@@ -38,6 +38,8 @@ def main() -> None:
     parser.add_argument("--model", choices=["mlp", "cnn"], default="cnn")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--channels-last", action="store_true")
+    parser.add_argument("--tf32", action="store_true")
+    parser.add_argument("--deterministic", action="store_true")
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--threads", type=int, default=2)
@@ -46,7 +48,8 @@ def main() -> None:
 
     torch.set_num_threads(args.threads)
     torch.manual_seed(args.seed)
-    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = args.tf32
+    torch.backends.cudnn.deterministic = args.deterministic
     images, labels = (t.to(args.device) for t in read_split(args.data, "train"))
     test_images, test_labels = (t.to(args.device) for t in read_split(args.data, "t10k"))
     model = make_model(args.model).to(args.device)

@@ -1,5 +1,6 @@
-"""Unchanged models on torch_backplane's CPU plugin, beside PyTorch's own CPU. Each side runs in a
-process of its own, the two take turns, and each figure is the median of the rounds."""
+"""Unchanged models on torch_backplane, beside PyTorch's own backend for the same device, with TF32
+off on both. Each side runs in a process of its own, the two take turns, and each figure is the
+median of the rounds."""
 
 import argparse
 import json
@@ -68,13 +69,14 @@ def smollm2(device: str) -> Work:
 MODELS = {"resnet": (resnet, 1e-4), "bert": (bert, 0.5), "smollm2": (smollm2, 0)}
 
 
-def measure(name: str, device: str) -> dict[str, float]:
+def measure(name: str, device: str, steps: int) -> dict[str, float]:
     if device == "backplane":
         import torch_backplane  # noqa: F401
+    torch.backends.cudnn.allow_tf32 = False
     torch.manual_seed(0)
     work = MODELS[name][0](device)
     result, times = work(), []
-    for _ in range(3):
+    for _ in range(steps):
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
@@ -86,17 +88,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=3, help="timed in each round")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--side", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.side:
-        print(json.dumps(measure(options.models[0], options.side)))
+        print(json.dumps(measure(options.models[0], options.side, options.steps)))
         return
-    print("| Work | Seconds | Speed | Peak MiB |\n|---|---|---|---|")
-    variables = os.environ | {"BACKPLANE_TORCH_DEVICES": "cpu"}
+    print("| Work | Seconds | Speed | Peak MiB of the host |\n|---|---|---|---|")
+    variables = os.environ | {"BACKPLANE_TORCH_DEVICES": options.device}
     for name in options.models:
-        runs: dict[str, list[dict[str, float]]] = {"backplane": [], "cpu": []}
+        runs: dict[str, list[dict[str, float]]] = {"backplane": [], options.device: []}
         for side in list(runs) * options.rounds:
             command = [sys.executable, __file__, "--models", name, "--side", side]
+            command += ["--steps", str(options.steps)]
             runs[side].append(json.loads(subprocess.check_output(command, env=variables)))
         ours, theirs = (
             {key: statistics.median(run[key] for run in each) for key in each[0]}
@@ -106,7 +111,7 @@ def main() -> None:
             sys.exit(f"{name}: the results differ: {ours['result']} and {theirs['result']}")
         memory = ours["peak"] / theirs["peak"]
         print(
-            f"| {name} | {ours['seconds']:.2f} / {theirs['seconds']:.2f} "
+            f"| {name} | {ours['seconds']:.3g} / {theirs['seconds']:.3g} "
             f"| {theirs['seconds'] / ours['seconds']:.2f}x "
             f"| {ours['peak']:,.0f} / {theirs['peak']:,.0f} = {memory:.2f}x |",
             flush=True,

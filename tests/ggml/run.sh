@@ -23,7 +23,7 @@ sdk/hosts/ggml/setup.sh -DBUILD_TESTING=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
 # conda-forge has no test-backend-ops.
 [[ -x $work/test-backend-ops ]] ||
   c++ -std=c++17 -O1 -w "$work/source/tests/test-backend-ops.cpp" -o "$work/test-backend-ops" \
-    -I"$work/llama/include" -L"$work/llama/lib" -Wl,-rpath,"$work/llama/lib" \
+    -I"$work/llama/include" -L"$work/llama/lib" -Wl,-rpath,"\$ORIGIN/llama/lib" \
     -Wl,--allow-shlib-undefined -lggml -lggml-base -lggml-cpu
 c++ -shared -fPIC tests/ggml/flush_log.cpp -o "$work/flush_log.so"
 PYTHONPATH=$PWD/tests/support:$work/source/gguf-py \

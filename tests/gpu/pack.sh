@@ -2,11 +2,17 @@
 # Packs a build with its tests, and the libraries that it needs, for a GPU host that has no package
 # manager. That host provides glibc, libstdc++ and NVIDIA's libraries, and runs tests/gpu/run.sh.
 #
-# Usage: tests/gpu/pack.sh BUILD_FOLDER ARCHIVE.tar.xz [DATA_FOLDER]
+# Usage: tests/gpu/pack.sh [--hosts] BUILD_FOLDER ARCHIVE.tar.xz [DATA_FOLDER]
+# --hosts adds llama.cpp and the PyTorch device; see pack_hosts.sh.
 set -euo pipefail
 
+with_hosts=
+if [[ ${1:-} == --hosts ]]; then
+  with_hosts=yes
+  shift
+fi
 if (($# < 2 || $# > 3)); then
-  echo "usage: $0 BUILD_FOLDER ARCHIVE.tar.xz [DATA_FOLDER]" >&2
+  echo "usage: $0 [--hosts] BUILD_FOLDER ARCHIVE.tar.xz [DATA_FOLDER]" >&2
   exit 2
 fi
 build=$1
@@ -20,6 +26,7 @@ fi
 
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
+[[ -z $with_hosts ]] || "$tests/gpu/pack_hosts.sh" "$stage"
 mkdir -p "$stage"/{bin,lib/backplane,data,benchmarks}
 programs=("$build"/bin/{backplane,backplane-fashion,backplane-cublas,cuda_hardware_tests,cuda_benchmark})
 plugins=("$build"/lib/backplane/libbackplane_{cpu,cuda}.so)

@@ -44,6 +44,8 @@ class RehearsalTest(ProgramTest):
         self.assertEqual(losses[::2], losses[1::2])
         self.assertIn("PASSED, as a rehearsal", output)
         self.assertNotIn(" us", output)
+        for work in ("map_bf16", "reduce_rows_f32", "rms_norm_bf16", "decode_q4_0"):
+            self.assertRegex(output, f"{work} +ran")
 
         sabotaged = self.run_program(
             *(*run, "tensor_cores", "example"),

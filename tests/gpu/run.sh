@@ -3,7 +3,8 @@
 # failure. It prints each step's end, and keeps all output in RESULTS_FOLDER/gpu.log.
 #
 # Usage: tests/gpu/run.sh ARCHIVE.tar.xz RESULTS_FOLDER [STEP...]
-# Steps: conformance tensor_cores tests sanitizer example benchmarks pytorch (all, by default)
+# Steps, all by default: conformance tensor_cores tests sanitizer example benchmarks pytorch, and for
+# an archive with the hosts, llama_cpp and torch_device.
 #
 # With BACKPLANE_REHEARSE=FOLDER it rehearses on the stand-in libraries in that folder.
 set -uo pipefail
@@ -16,7 +17,8 @@ archive=$1
 results=$2
 shift 2
 steps=("$@")
-((${#steps[@]})) || steps=(conformance tensor_cores tests sanitizer example benchmarks pytorch)
+((${#steps[@]})) ||
+  steps=(conformance tensor_cores tests sanitizer example benchmarks pytorch llama_cpp torch_device)
 rehearsal=${BACKPLANE_REHEARSE:-}
 
 root=$(mktemp -d)
@@ -35,6 +37,7 @@ export LD_LIBRARY_PATH=$root/lib${rehearsal:+:$rehearsal}${wheels:+:$wheels}${LD
 export BACKPLANE_CONFIG=$root/gpu.toml
 printf 'op_fallback = "error"\n[backend.cuda]\nlibrary_path = "%s"\n' "$rehearsal" >"$BACKPLANE_CONFIG"
 { cat "$BACKPLANE_CONFIG" && echo 'tensor_cores = true'; } >"$root/tf32.toml"
+{ cat "$BACKPLANE_CONFIG" && echo 'deterministic = false'; } >"$root/fastest.toml"
 
 {
   echo "commit $(cat "$root/COMMIT")"
@@ -65,6 +68,7 @@ conform() {
   if grep -q '^cuda:[0-9]*: .* fell back)$' "$root/output"; then failed+=("$step"); fi
 }
 skip() { echo "-- $step: skipped, since $1" | tee -a "$log"; }
+has_hosts() { [[ -d $root/build-ggml ]] || { skip "the archive was packed without --hosts" && false; }; }
 
 for step in "${steps[@]}"; do
   echo "== $step" | tee -a "$log"
@@ -105,17 +109,36 @@ for step in "${steps[@]}"; do
       done
       ;;
     benchmarks)
-      attempt 90 0 "$bin/cuda_benchmark" --benchmark_repetitions=7 \
+      attempt 120 0 "$bin/cuda_benchmark" --benchmark_repetitions=7 \
         --benchmark_enable_random_interleaving=true --benchmark_out="$results/benchmarks.json"
-      attempt 10 50 python3 "$root/benchmarks/cuda_report.py" "$results/benchmarks.json"
+      attempt 10 60 python3 "$root/benchmarks/cuda_report.py" "$results/benchmarks.json"
       ;;
     pytorch)
       if [[ -n $rehearsal ]] || ! python3 -c 'import torch' 2>/dev/null; then
         skip "it needs PyTorch and a real device"
         continue
       fi
-      attempt 180 12 python3 "$root/benchmarks/fashion.py" --program "$bin/backplane-fashion" \
-        --device cuda --rounds 2 --data "$root/data"
+      epochs=(python3 "$root/benchmarks/fashion.py" --program "$bin/backplane-fashion" --device cuda
+        --rounds 2 --data "$root/data")
+      attempt 180 12 "${epochs[@]}" --deterministic
+      attempt 120 12 "${epochs[@]}" --models cnn --tf32
+      ;;
+    llama_cpp)
+      has_hosts || continue
+      [[ -z $rehearsal ]] || ln -s "$rehearsal" "$root/tests/cuda_standin"
+      attempt 300 8 env BACKPLANE_BUILD="$root" PYTHONPATH="$root/tests/support:$root/gguf-py" \
+        python3 -m unittest discover -v -s "$root/tests/ggml" -p '*_test.py' -k on_cuda
+      ;;
+    torch_device)
+      has_hosts || continue
+      attempt 400 3 "$root/tests/gpu/install_torch_device.sh" "$root/venv" "$root"/*.whl "$root/torch"
+      check='check_all()'
+      [[ -z $rehearsal ]] || check='check_training("llama")'
+      attempt 240 3 env BACKPLANE_TORCH_DEVICES=cuda PYTHONPATH="$root/tests/torch" \
+        "$root/venv/bin/python" -c "import torch_backplane, small_models; small_models.$check"
+      # PyTorch's own CUDA backend may take any algorithm, too.
+      [[ -n $rehearsal ]] || attempt 240 4 env BACKPLANE_CONFIG="$root/fastest.toml" "$root/venv/bin/python" \
+        "$root/benchmarks/torch_models.py" --device cuda --models resnet bert --rounds 1 --steps 15
       ;;
     *)
       echo "there is no step \"$step\"" >&2

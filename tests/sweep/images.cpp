@@ -162,6 +162,16 @@ bool try_convolution(Trial& trial) {
   return check_convolution(trial, axes, batch, groups, channels, filters);
 }
 
+bool try_three_by_three(Trial& trial) {
+  const auto axes = draw_axes(trial, [&](std::int64_t size) {
+    return Axis{std::min<std::int64_t>(size, trial.between(5, 60)), 3, 1, trial.pick({1, 1, 0, 2})};
+  });
+  const auto width = [&] { return trial.size({16, 32, 48, 64, 128, 256, 512}); };
+  const std::int64_t channels = width();
+  const std::int64_t filters = width();
+  return check_convolution(trial, axes, trial.pick({1, 1, 2, 3, 16}), 1, channels, filters);
+}
+
 bool try_border(Trial& trial) {
   const std::int64_t window = trial.pick({1, 2, 3, 3, 3, 4, 5, 5, 6, 7, 7, 9, 11, 13, 16, 21, 31});
   const std::int64_t dilation = trial.pick({1, 1, 1, 1, 2, 3, 6, 12, 18});

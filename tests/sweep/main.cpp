@@ -114,6 +114,7 @@ bool run_call(const Registry& registry, const Options& options, std::uint64_t se
   const auto attempt = options.borders            ? try_border
                        : !is_cpu || seed % 4 == 0 ? try_product
                        : seed % 16 == 1           ? try_pooling
+                       : seed % 8 == 2            ? try_three_by_three
                                                   : try_convolution;
   current_call = "seed " + std::to_string(seed) + (is_cpu ? ", " + threads + " threads: " : ": ");
   alarm(300);

@@ -71,6 +71,8 @@ void expect_equal(const Values& got, const Values& expected, double tolerance = 
 /// Each is false if it drew a call that is too large, and ran nothing.
 bool try_product(Trial& trial);
 bool try_convolution(Trial& trial);
+/// The commonest window, which a backend may give to Winograd's method if there are many channels.
+bool try_three_by_three(Trial& trial);
 /// A small convolution with wide padding. Kernels have code of their own for each way in which
 /// padding meets their tiles, and real sizes are too slow to try many of those ways.
 bool try_border(Trial& trial);

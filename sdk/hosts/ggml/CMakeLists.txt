@@ -5,7 +5,7 @@ project(ggml-backplane LANGUAGES CXX)
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
-find_package(Backplane REQUIRED)
+find_package(Backplane 1.1 REQUIRED)
 include(GNUInstallDirs)
 
 set(GGML_SOURCE_DIR "" CACHE PATH "The source of the ggml, or of the llama.cpp, that will load it")

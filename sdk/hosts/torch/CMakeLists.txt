@@ -11,7 +11,7 @@ if(failed)
   message(FATAL_ERROR "Install PyTorch and Backplane's Python package first.")
 endif()
 list(POP_FRONT found backplane_folder torch_folder torch_version)
-find_package(Backplane REQUIRED PATHS ${backplane_folder} NO_DEFAULT_PATH)
+find_package(Backplane 1.1 REQUIRED PATHS ${backplane_folder} NO_DEFAULT_PATH)
 
 # ATen/NativeMetaFunctions.h would do this, but names headers that PyTorch's wheel lacks.
 file(GLOB metas RELATIVE ${torch_folder}/include ${torch_folder}/include/ATen/ops/*_meta.h)

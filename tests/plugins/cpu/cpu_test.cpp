@@ -178,5 +178,21 @@ TEST(CpuConvolution, NeverRunsOnAReferenceKernel) {
   EXPECT_THAT(log.lines, Each(AllOf(HasSubstr("runs on"), Not(HasSubstr("ref")))));
 }
 
+#ifdef __x86_64__
+TEST(CpuConvolution, ThreeByThreeWindowsOverManyChannelsTakeWinogradsMethod) {
+  if (!__builtin_cpu_supports("avx2")) GTEST_SKIP() << "narrower vectors do not repay it";
+  const Stream stream = open_cpu(2).stream();
+  ops::Query query(stream.device());
+  const LogCapture log(LogLevel::debug);
+  const Tensor x = stream.empty({2, 16, 5, 7});
+  const Tensor y = stream.empty({2, 32, 5, 7});
+  const Tensor w = stream.empty({32, 16, 3, 3});
+  ops::conv2d(query, y, x, w, {.padding = 1});
+  ops::conv2d_backward_input(query, x, y, w, {.padding = 1});
+  ops::conv2d_backward_weight(query, w, {}, y, x, {.padding = 1});
+  EXPECT_THAT(log.lines, AllOf(::testing::SizeIs(3), Each(HasSubstr("runs on winograd"))));
+}
+#endif
+
 }  // namespace
 }  // namespace backplane::test

@@ -71,6 +71,26 @@ TEST(CudaMachine, AConvolutionTakesALeanAlgorithmUnderAMemoryLimit) {
   EXPECT_EQ(scratch_with("memory_limit = '8 MiB'"), 0);
 }
 
+// The stand-in's fastest algorithm without TF32 adds up in another order at every other call.
+TEST(CudaMachine, OnlyTheOptionLetsAConvolutionDifferFromRunToRun) {
+  const auto repeats_itself = [](const std::string& options) {
+    const Stream stream = cuda_registry(options).open("cuda").stream();
+    const Tensor x = stream.empty({2, 16, 6, 6});
+    const Tensor w = stream.empty({8, 16, 3, 3});
+    const Tensor y = stream.empty({2, 8, 4, 4});
+    ops::random_uniform(stream, x);
+    ops::random_uniform(stream, w);
+    ops::conv2d(stream, y, x, w);
+    const std::vector<float> first = stream.download<float>(y);
+    ops::conv2d(stream, y, x, w);
+    const std::vector<float> second = stream.download<float>(y);
+    EXPECT_THAT(second, ::testing::Pointwise(::testing::FloatNear(1e-4F), first));
+    return first == second;
+  };
+  EXPECT_TRUE(repeats_itself(""));
+  EXPECT_FALSE(repeats_itself("deterministic = false"));
+}
+
 TEST(CudaLibraries, ARuntimeThatLacksASymbolIsPassedOver) {
   const TempFolder older;
   fs::create_symlink(fs::path(cuda_library_path()) / ("libcublasLt.so." + cuda_major_text),

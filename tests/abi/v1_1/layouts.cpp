@@ -1,7 +1,7 @@
-/// The public types and fields that are newer than the last release.
+/// The public types and fields that version 1.1 added. It is compiled against today's headers.
 #include <backplane/host.h>
 
-#include "layout_checks.hpp"
+#include "../layout_checks.hpp"
 
 namespace backplane {
 // clang-format off
@@ -32,18 +32,30 @@ SEALED(ops::Input, 32, 8)
 FIELD(ops::Input, tensor_, 8, const Tensor*)
 GROWS(ops::List<ops::Input>, 16)
 GROWS(ops::ReductionOptions, 168)
+FIELD(ops::ReductionOptions, program, 0, Program)
+FIELD(ops::ReductionOptions, axes, 16, Dims)
+FIELD(ops::ReductionOptions, shape, 88, std::optional<Dims>)
 GROWS(ops::ScanOptions, 4)
+FIELD(ops::ScanOptions, axis, 0, int)
 GROWS(ops::SortOptions, 8)
+FIELD(ops::SortOptions, axis, 0, int)
+FIELD(ops::SortOptions, descending, 4, bool)
 GROWS(ops::ScatterOptions, 24)
+FIELD(ops::ScatterOptions, axis, 0, int)
+FIELD(ops::ScatterOptions, combine, 8, ops::Combine)
+FIELD(ops::ScatterOptions, unique, 16, bool)
+FIELD(ops::ScatterOptions, drop, 17, bool)
 VALUE(ops::Input::Kind::real, 3)
 VALUE(ops::Reduction::argmax, BP_REDUCE_ARGMAX)
 VALUE(ops::Combine::max, BP_COMBINE_MAX)
-VALUE(BP_REDUCE_ARGMAX, 5)
-VALUE(BP_COMBINE_MAX, 4)
-VALUE(BP_OPCODE_ERFC, 65)
 
 GROWS(ops::AttentionOptions, 192)
+FIELD(ops::AttentionOptions, mask, 0, Tensor)
+FIELD(ops::AttentionOptions, scale, 168, std::optional<double>)
+FIELD(ops::AttentionOptions, causal, 184, ops::Causal)
 GROWS(ops::QuantizedMatmulOptions, 176)
+FIELD(ops::QuantizedMatmulOptions, experts, 0, Tensor)
+FIELD(ops::QuantizedMatmulOptions, may_round, 168, bool)
 SEALED(BlockSize, 16, 8, numbers, elements)
 VALUE(ops::Causal::from_end, 2)
 VALUE(BlockFormat::q8_0, 5)
