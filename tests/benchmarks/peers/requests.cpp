@@ -33,13 +33,12 @@ struct Model {
   std::vector<Tensor> layers;
 };
 
-Sides request_sides(std::int64_t batch, const std::vector<std::int64_t>& widths,
+/// A thread serves `each` requests, about 10 ms of work, so that starting it is a small part.
+Sides request_sides(std::int64_t batch, const std::vector<std::int64_t>& widths, int each,
                     bool shares_stream) {
   const Stream first = cpu_stream();
   const auto model = std::make_shared<Model>(first, batch, widths);
-  // Starting the threads is to be a small part of their work.
-  constexpr int each = 40;
-  const auto serve = [model](const Stream& stream, std::int64_t count) {
+  const auto serve = [model, each](const Stream& stream, std::int64_t count) {
     std::vector<float> last;
     for (std::int64_t i = 0; i < count * each; ++i) last = model->serve(stream);
     return last;
@@ -62,17 +61,14 @@ const bool has_requests = on_start([] {
   for (const bool shares_stream : {false, true}) {
     const std::string how = shares_stream ? ", one stream" : ", a stream each";
     compare("8 requests/MLP of 1 row" + how, [=] {
-      return request_sides(1, {784, 256, 10}, shares_stream);
+      return request_sides(1, {784, 256, 10}, 1000, shares_stream);
     });
     compare("8 requests/MLP of 64 rows" + how, [=] {
-      return request_sides(64, {784, 256, 10}, shares_stream);
+      return request_sides(64, {784, 256, 10}, 60, shares_stream);
     });
-    compare(
-        "8 requests/4 layers of 64 rows" + how,
-        [=] {
-          return request_sides(64, {384, 1536, 384, 1536, 384}, shares_stream);
-        },
-        7);
+    compare("8 requests/4 layers of 64 rows" + how, [=] {
+      return request_sides(64, {384, 1536, 384, 1536, 384}, 8, shares_stream);
+    });
   }
 });
 
