@@ -61,7 +61,7 @@ struct Vectors {
   void (*multiply)(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, std::int64_t m,
                    std::int64_t n, std::int64_t k, T alpha, T beta);
   /// Lays `b` out as `multiply` reads it, in `k` times `n` elements with `n` rounded up to
-  /// `packed_width`. `packed` is aligned to 64 bytes. `stored` is the dtype of `T`; or for f32,
+  /// `packed_width`. `stored` is the dtype of `T`; or for f32,
   /// that which the caller casts the packed elements to in between.
   void (*pack)(T* packed, DType stored, Matrix<const T> b, std::int64_t n, std::int64_t k);
   void (*multiply_packed)(Matrix<T> c, Matrix<const T> a, const void* packed, DType stored,

@@ -214,25 +214,76 @@ void pack_matrix(T* packed, DType stored, Matrix<const T> b, std::int64_t n, std
                     });
 }
 
+/// Rows of `a`, six at a time, times two packed panels that lie one after the other. That takes 32
+/// registers, and five loads for twelve multiply-adds where one panel takes eight. It returns how
+/// many rows it has done, and meanwhile fetches the two panels that follow.
+template <class T>
+HWY_NOINLINE std::int64_t multiply_two_panels([[maybe_unused]] Matrix<T> c,
+                                              [[maybe_unused]] Matrix<const T> a,
+                                              [[maybe_unused]] const T* panels,
+                                              [[maybe_unused]] std::int64_t m,
+                                              [[maybe_unused]] std::int64_t depth,
+                                              [[maybe_unused]] T alpha, [[maybe_unused]] T beta) {
+  std::int64_t row = 0;
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  const PanelTag<T> d;
+  constexpr std::int64_t width = 128 / sizeof(T);
+  const T* const second = panels + width * depth;
+  const auto* ahead = reinterpret_cast<const std::byte*>(second + width * depth);
+  const std::int64_t ahead_step = m < 6 ? 0 : std::min<std::int64_t>(64, 256 / (m / 6) + 1);
+  for (; row + 6 <= m; row += 6) {
+    hn::Vec<PanelTag<T>> sums[6][4];
+#pragma GCC unroll 6
+    for (auto& four : sums) std::fill_n(four, 4, hn::Zero(d));
+    const T* from = a.from(row, 0).data;
+    for (std::int64_t i = 0; i < depth; ++i, from += a.column_stride, ahead += ahead_step) {
+      hn::Vec<PanelTag<T>> b[4];
+      load_pair(d, panels + i * width, b[0], b[1]);
+      load_pair(d, second + i * width, b[2], b[3]);
+      __builtin_prefetch(ahead, 0, 2);
+#pragma GCC unroll 6
+      for (int r = 0; r < 6; ++r) {
+        multiply_pair(d, from[r * a.row_stride], b[0], b[1], sums[r][0], sums[r][1]);
+        multiply_pair(d, from[r * a.row_stride], b[2], b[3], sums[r][2], sums[r][3]);
+      }
+    }
+#pragma GCC unroll 12
+    for (int i = 0; i < 12; ++i) {
+      update_row(d, c.from(row + i / 2, i % 2 * width).data, c.column_stride, width,
+                 sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1], alpha, beta);
+    }
+  }
+#endif
+  return row;
+}
+
 template <class T, class Stored>
 void multiply_stored(Matrix<T> c, Matrix<const T> a, const Stored* packed, std::int64_t m,
                      std::int64_t n, std::int64_t k, T alpha, T beta) {
   const auto width = static_cast<std::int64_t>(2 * hn::Lanes(PanelTag<T>()));
-  for_each_panel<T>(n, k,
-                    [&](std::int64_t start, std::int64_t depth, std::int64_t column,
-                        std::int64_t columns) HWY_ATTR {
-                      const T kept = start == 0 ? beta : T{1};
-                      if constexpr (std::is_same_v<Stored, T>) {
-                        multiply_panel(c.from(0, column), a.from(0, start), Matrix<const T>{},
-                                       const_cast<T*>(packed), m, columns, depth, alpha, kept);
-                      } else {
-                        alignas(64) std::array<T, 128 / sizeof(T) * max_panel_depth> panel;
-                        multiply_panel(c.from(0, column), a.from(0, start),
-                                       Matrix<const Stored>{packed, width, 1}, panel.data(), m,
-                                       columns, depth, alpha, kept);
-                      }
-                      packed += depth * width;
-                    });
+  [[maybe_unused]] std::int64_t done = 0;  // The rows that met this panel as one of two.
+  for_each_panel<T>(
+      n, k,
+      [&](std::int64_t start, std::int64_t depth, std::int64_t column, std::int64_t columns)
+          HWY_ATTR {
+            const T kept = start == 0 ? beta : T{1};
+            if constexpr (std::is_same_v<Stored, T>) {
+              if (column / width % 2 == 0) {
+                done = column + 2 * width > n
+                           ? 0
+                           : multiply_two_panels(c.from(0, column), a.from(0, start), packed, m,
+                                                 depth, alpha, kept);
+              }
+              multiply_panel(c.from(done, column), a.from(done, start), Matrix<const T>{},
+                             const_cast<T*>(packed), m - done, columns, depth, alpha, kept);
+            } else {
+              alignas(64) std::array<T, 128 / sizeof(T) * max_panel_depth> panel;
+              multiply_panel(c.from(0, column), a.from(0, start),
+                             Matrix<const Stored>{packed, width, 1}, panel.data(), m, columns,
+                             depth, alpha, kept);
+            }
+            packed += depth * width;
+          });
 }
 
 template <class T>
