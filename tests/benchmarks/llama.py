@@ -60,7 +60,8 @@ def main() -> None:
     if options.perplexity:
         print("| Format | Backplane | llama.cpp | Difference |\n|---|---|---|---|")
     else:
-        print("| Format | Prompt, tokens/s | Decoding, tokens/s | Peak MiB |\n|---|---|---|---|")
+        print("| Beside llama.cpp | Prompt, tokens/s | Decoding, tokens/s | Peak MiB |")
+        print("|---|---|---|---|")
     for model in options.formats:
         if options.perplexity:
             ours, theirs = (perplexity(model, side, options.perplexity) for side in SIDES)

@@ -188,7 +188,7 @@ def main() -> None:
     parser.add_argument("--filter", default="", help="a part of the names of the models to run")
     parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
-    print(f"| Work | ms | Speed beside ONNX Runtime {onnxruntime.__version__} |\n|---|---|---|")
+    print("| Beside ONNX Runtime | ms | Speed |\n|---|---|---|")
     for name in (name for name in MODELS if options.filter in name):
         ours, theirs = MODELS[name](backplane.open("cpu").stream())
         expected = theirs()

@@ -2,12 +2,12 @@
 
 import argparse
 import json
-import math
 import statistics
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from xml.sax.saxutils import escape
+
+from ratio_plot import plot
 
 # The peer of each group whose figures are speeds, as multiples of the peer's.
 PEERS = {
@@ -69,33 +69,6 @@ def print_cases(cases: list[Case]) -> None:
             print(f"  geometric mean {statistics.geometric_mean(c.figure for c in own):.2f}x")
 
 
-def plot(cases: list[Case]) -> str:
-    """A dot for each case, on a scale of powers of two."""
-
-    def across(ratio: float) -> str:
-        return f"{250 + (min(max(math.log2(ratio), -2), 6) + 2) * 72:.1f}"
-
-    bottom = 30 * len(PEERS) + 10
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="860" height="{bottom + 40}"'
-        ' font-family="sans-serif" font-size="12"><rect width="100%" height="100%" fill="white"/>'
-    ]
-    for power in range(-2, 7):
-        x, shade = across(2.0**power), "#444" if power == 0 else "#ddd"
-        parts.append(f'<path d="M{x} 5V{bottom}" stroke="{shade}"/>')
-        parts.append(f'<text x="{x}" y="{bottom + 14}" text-anchor="middle">{2.0**power:g}x</text>')
-    for row, (group, peer) in enumerate(PEERS.items()):
-        y = 22 + 30 * row
-        label = escape(f"{group}, beside {peer}")
-        parts.append(f'<text x="235" y="{y + 4}" text-anchor="end">{label}</text>')
-        for i, case in enumerate(case for case in cases if case.group == group):
-            place = f'cx="{across(case.figure)}" cy="{y + (i * 7 + 7) % 15 - 7}"'
-            parts.append(f'<circle {place} r="3.5" fill="#3b75af" opacity="0.6"/>')
-    legend = "Speed as a multiple of the peer's. A dot is a case."
-    parts.append(f'<text x="540" y="{bottom + 33}" text-anchor="middle">{legend}</text></svg>')
-    return "\n".join(parts) + "\n"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
@@ -104,7 +77,13 @@ def main() -> None:
     cases, errors = read_cases(args.results)
     print_cases(cases)
     if args.plot:
-        args.plot.write_text(plot(cases))
+        rows = {
+            f"{group}, beside {peer}": [case.figure for case in cases if case.group == group]
+            for group, peer in PEERS.items()
+        }
+        args.plot.write_text(
+            plot(rows, -2, 6, "Speed as a multiple of the peer's. A dot is a case.")
+        )
     if errors:
         sys.exit("\n".join(errors))
 

@@ -23,7 +23,7 @@ torch=$("$python" -c 'import importlib.util as u; print(*u.find_spec("torch").su
 
 if [[ $filter != fashion && $filter != sharing ]]; then
   "$build/bin/peer_benchmark" --benchmark_filter="$filter" --benchmark_out="$build/peers.json" >&2
-  python3 "$here/peer_report.py" "$build/peers.json" --plot "$build/peers.svg"
+  python3 -B "$here/peer_report.py" "$build/peers.json" --plot "$build/peers.svg"
 fi
 if [[ fashion =~ $filter ]]; then
   echo

@@ -67,6 +67,7 @@ def smollm2(device: str) -> Work:
 
 # How far the two sides' first results may differ. They draw different dropouts.
 MODELS = {"resnet": (resnet, 1e-4), "bert": (bert, 0.5), "smollm2": (smollm2, 0)}
+TITLES = {"resnet": "ResNet-18 training", "bert": "BERT training", "smollm2": "SmolLM2 generation"}
 
 
 def measure(name: str, device: str, steps: int) -> dict[str, float]:
@@ -95,7 +96,7 @@ def main() -> None:
     if options.side:
         print(json.dumps(measure(options.models[0], options.side, options.steps)))
         return
-    print("| Work | Seconds | Speed | Peak MiB of the host |\n|---|---|---|---|")
+    print("| Beside PyTorch | Seconds | Speed | Peak MiB of the host |\n|---|---|---|---|")
     variables = os.environ | {"BACKPLANE_TORCH_DEVICES": options.device}
     for name in options.models:
         runs: dict[str, list[dict[str, float]]] = {"backplane": [], options.device: []}
@@ -111,7 +112,7 @@ def main() -> None:
             sys.exit(f"{name}: the results differ: {ours['result']} and {theirs['result']}")
         memory = ours["peak"] / theirs["peak"]
         print(
-            f"| {name} | {ours['seconds']:.3g} / {theirs['seconds']:.3g} "
+            f"| {TITLES[name]} | {ours['seconds']:.3g} / {theirs['seconds']:.3g} "
             f"| {theirs['seconds'] / ours['seconds']:.2f}x "
             f"| {ours['peak']:,.0f} / {theirs['peak']:,.0f} = {memory:.2f}x |",
             flush=True,
