@@ -12,6 +12,8 @@ trap 'rm -rf "$work"' EXIT
 PATH=$work/tools/bin:$PATH
 pip install -q 'auditwheel>=6.4' patchelf 'wheel>=0.46'
 
+# Python calls the same compiler g++, under which name ccache would not find what it has compiled.
+export CXX=${CXX:-c++}
 options=(-Cbuild-dir=build-wheel)
 command -v ccache >/dev/null && options+=(-Ccmake.define.CMAKE_CXX_COMPILER_LAUNCHER=ccache)
 pip wheel -q --no-deps --wheel-dir "$work/plain" "${options[@]}" "$@" .

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <numeric>
 
+#include "rounding.hpp"
+
 namespace backplane::cpu {
 namespace {
 
 using Part = sdk::Convolution::Part;
 using Range = ConvolutionCut::Range;
-
-std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
 /// Part `i` of `parts` nearly equal ones.
 Range part_of(Range whole, std::int64_t i, std::int64_t parts) {

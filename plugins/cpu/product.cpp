@@ -3,12 +3,11 @@
 #include <numeric>
 
 #include "onednn.hpp"
+#include "rounding.hpp"
 #include "thread_pool.hpp"
 
 namespace backplane::cpu {
 namespace {
-
-std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
 /// Where part `i` of `parts` starts: a multiple of `unit`, or the end.
 std::int64_t boundary(std::int64_t size, std::int64_t unit, std::int64_t i, std::int64_t parts) {

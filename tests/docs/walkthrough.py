@@ -38,6 +38,7 @@ def environment(home):
         "PATH": f"{home}/.local/bin:{home}/venv/bin:{os.environ['PATH']}",
         "PKG_CONFIG_PATH": f"{home}/.local/lib/pkgconfig:{home}/.local/lib64/pkgconfig",
         "CCACHE_DIR": cache,
+        "CXX": os.environ.get("CXX", "c++"),  # ccache goes by this name, and pip's is another.
         "CMAKE_TOOLCHAIN_FILE": str(home / "toolchain.cmake"),
         "CMAKE_BUILD_PARALLEL_LEVEL": str(os.cpu_count()),
         "SKBUILD_BUILD_DIR": "build-wheel",
