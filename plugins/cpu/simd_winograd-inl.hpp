@@ -228,7 +228,8 @@ inline constexpr int most_vectors = lanes == 16 ? 4 : 2;
 
 inline void multiply_planes(const PlaneProduct& op) {
   if (op.width == lanes) return multiply_blocks<12, 1>(op, 0);
-  op.width == 2 * lanes ? multiply_blocks<6, 2>(op, 0) : multiply_blocks<6, most_vectors>(op, 0);
+  if (op.width == 2 * lanes) return multiply_blocks<6, 2>(op, 0);
+  multiply_blocks<6, most_vectors>(op, 0);
 }
 
 inline WinogradSteps steps() {

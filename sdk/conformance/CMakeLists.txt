@@ -41,3 +41,5 @@ add_library(backplane_conformance STATIC
 target_include_directories(backplane_conformance PUBLIC
   $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
 target_link_libraries(backplane_conformance PUBLIC Backplane::backplane PRIVATE ${CMAKE_DL_LIBS})
+set_target_properties(backplane_conformance PROPERTIES
+  UNITY_BUILD ${BACKPLANE_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 0)

@@ -171,7 +171,7 @@ void keeps_every_f32_bit(Bench& bench) {
   bench.expect("matmul by the identity", out, a);
 }
 
-void large(Bench& bench) {
+void large_products(Bench& bench) {
   check(bench, DType::f32, {130, 70}, {70, 150});
   check(bench, DType::f32, {130, 70}, {70, 150},
         {{Form::dense, Form::transposed, Form::transposed}, 0.5, 1, Dims{150}, Activation::gelu});
@@ -233,7 +233,7 @@ void add_matmul_cases(std::vector<Case>& list) {
   add_case(list, "Matmul.AccumulatesInF32", half_dtypes, accumulates_in_f32);
   add_case(list, "Matmul.MixedFactors", half_dtypes, mixed_factors);
   add_case(list, "Matmul.KeepsEveryF32Bit", keeps_every_f32_bit);
-  add_case(list, "Matmul.Large", large);
+  add_case(list, "Matmul.Large", large_products);
   add_case(list, "Tiled.Products", tiled_products);
 }
 

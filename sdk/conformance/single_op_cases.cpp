@@ -60,6 +60,7 @@ void expect_sample(Bench& bench, const Sample& sample, const Arrays& inputs,
   given["axes"] = {-1};
   given["kind"] = {BP_REDUCE_SUM};
   std::vector<ops::detail::Numbers> attributes;
+  attributes.reserve(op.attributes.size());
   for (const ops::detail::Parameter& attribute : op.attributes)
     attributes.emplace_back(given[std::string(attribute.name)]);
   const ops::Scalar value = 1.5;

@@ -199,8 +199,8 @@ class Suite {
     beside_copy("layer_norm", 2, [=, this] { ops::layer_norm(stream_, out, x); });
     beside_copy("rms_norm", 2, [=, this] { ops::rms_norm(stream_, out, x, {.weight = row}); });
 
-    const Program swiglu([](Value a, Value b) { return a * math::sigmoid(a) * b; });
-    const Program square([](Value a) { return a * a; });
+    const Program swiglu([](const Value& a, const Value& b) { return a * math::sigmoid(a) * b; });
+    const Program square([](const Value& a) { return a * a; });
     const Tensor column = random({shape[0], 1}, dtype);
     const auto sum_of_squares = [=, this](const Tensor& sums, const Dims& axes) {
       return [=, this] {
