@@ -227,7 +227,7 @@ HWY_NOINLINE std::int64_t multiply_two_panels([[maybe_unused]] Matrix<T> c,
   std::int64_t row = 0;
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   const PanelTag<T> d;
-  constexpr std::int64_t width = 128 / sizeof(T);
+  constexpr auto width = static_cast<std::int64_t>(2 * hn::MaxLanes(PanelTag<T>()));
   const T* const second = panels + width * depth;
   const auto* ahead = reinterpret_cast<const std::byte*>(second + width * depth);
   const std::int64_t ahead_step = m < 6 ? 0 : std::min<std::int64_t>(64, 256 / (m / 6) + 1);
@@ -257,6 +257,34 @@ HWY_NOINLINE std::int64_t multiply_two_panels([[maybe_unused]] Matrix<T> c,
   return row;
 }
 
+/// One row of `a` times a packed panel. Four steps go to sums of their own, so that no multiply-add
+/// waits for the last.
+template <class T, class Stored>
+HWY_NOINLINE void multiply_one_row(Matrix<T> c, Matrix<const T> a, const Stored* panel,
+                                   std::int64_t columns, std::int64_t depth, T alpha, T beta) {
+  const PanelTag<T> d;
+  const auto width = static_cast<std::int64_t>(2 * hn::Lanes(d));
+  auto left0 = hn::Zero(d), left1 = left0, left2 = left0, left3 = left0;
+  auto right0 = left0, right1 = left0, right2 = left0, right3 = left0;
+  const auto step = [&](std::int64_t i, auto& left_sum, auto& right_sum) HWY_ATTR {
+    auto left = left_sum, right = right_sum;
+    load_pair(d, panel + i * width, left, right);
+    __builtin_prefetch(panel + i * width + 1024, 0, 2);
+    multiply_pair(d, a.data[i * a.column_stride], left, right, left_sum, right_sum);
+  };
+  std::int64_t i = 0;
+  for (; i + 4 <= depth; i += 4) {
+    step(i, left0, right0);
+    step(i + 1, left1, right1);
+    step(i + 2, left2, right2);
+    step(i + 3, left3, right3);
+  }
+  for (; i < depth; ++i) step(i, left0, right0);
+  update_row(d, c.data, c.column_stride, columns,
+             hn::Add(hn::Add(left0, left1), hn::Add(left2, left3)),
+             hn::Add(hn::Add(right0, right1), hn::Add(right2, right3)), alpha, beta);
+}
+
 template <class T, class Stored>
 void multiply_stored(Matrix<T> c, Matrix<const T> a, const Stored* packed, std::int64_t m,
                      std::int64_t n, std::int64_t k, T alpha, T beta) {
@@ -267,7 +295,10 @@ void multiply_stored(Matrix<T> c, Matrix<const T> a, const Stored* packed, std::
       [&](std::int64_t start, std::int64_t depth, std::int64_t column, std::int64_t columns)
           HWY_ATTR {
             const T kept = start == 0 ? beta : T{1};
-            if constexpr (std::is_same_v<Stored, T>) {
+            if (m == 1) {
+              multiply_one_row(c.from(0, column), a.from(0, start), packed, columns, depth, alpha,
+                               kept);
+            } else if constexpr (std::is_same_v<Stored, T>) {
               if (column / width % 2 == 0) {
                 done = column + 2 * width > n
                            ? 0
