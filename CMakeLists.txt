@@ -54,6 +54,10 @@ set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 # For code whose speed does not matter: argument parsing, printing and tests.
 function(backplane_compile_quickly target)
   target_compile_options(${target} PRIVATE -O0)
+  # UBSan's checks of every pointer would double the time that it takes to compile.
+  if(BACKPLANE_SANITIZE MATCHES undefined)
+    target_compile_options(${target} PRIVATE -fno-sanitize=null,alignment,vptr,pointer-overflow)
+  endif()
 endfunction()
 
 if(BACKPLANE_WITH_CUDA)

@@ -64,7 +64,8 @@ def steps(clone):
         yield (
             snippet,
             f"cmake -S {file.parent} -B {out} -DBACKPLANE_URL=file://{clone}"
-            " -DBACKPLANE_TAG=$(git rev-parse HEAD)\n"
+            # Unoptimised, which halves the time. package_test checks a host with no build type.
+            " -DBACKPLANE_TAG=$(git rev-parse HEAD) -DCMAKE_BUILD_TYPE=None\n"
             f"cmake --build {out} --target host\n{out}/host",
         )
 

@@ -16,9 +16,9 @@ set_target_properties(backplane_flawed PROPERTIES UNITY_BUILD ${BACKPLANE_UNITY_
 target_compile_definitions(backplane_flawed PRIVATE CPU_PLUGIN="$<TARGET_FILE:backplane_cpu>")
 target_link_libraries(backplane_flawed PRIVATE ${CMAKE_DL_LIBS})
 
-# It trains a CNN, so it is optimised.
+# It trains a CNN, so it is optimised. ASan and UBSan see the same primitives in the CPU plugin.
 backplane_add_plugin(six six.cpp)
-target_compile_options(backplane_six PRIVATE -O2 -ffp-contract=off)
+target_compile_options(backplane_six PRIVATE -O2 -ffp-contract=off -fno-sanitize=address,undefined)
 add_dependencies(test_plugins backplane_six)
 
 add_test_plugin(lively lively.cpp)
